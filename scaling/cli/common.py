@@ -1,0 +1,56 @@
+"""Options and printing that several commands share."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from scaling.units import parse_quantity
+
+
+def number(text: object) -> float:
+    """The option type for amounts such as 2e18 or 70B."""
+    return parse_quantity(str(text))
+
+
+def _columns(ctx: click.Context, param: click.Parameter, pairs: Sequence[str]) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs):
+        raise click.BadParameter("write it as ROLE=NAME, such as loss=val_loss.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+column_option = click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="ROLE=NAME",
+    callback=_columns,
+    help="Say which column holds a role, such as loss=val_loss.",
+)
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Random seed."
+)
+
+
+def print_json(payload: Mapping[str, Any]) -> None:
+    """Print strict JSON: the payload must hold None in place of NaN or infinity."""
+    click.echo(json.dumps(payload, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table of plain text; cells are never read as markup."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    console.print(table)

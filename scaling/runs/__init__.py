@@ -1,0 +1,1 @@
+"""Runs: single records, tables of them, and the files that hold them."""

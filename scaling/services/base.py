@@ -1,0 +1,66 @@
+"""The one interface behind which runs are bought."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from scaling.runs.record import Config, Run
+from scaling.services.space import Space
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a service is, and what it sells."""
+
+    name: str
+    """What `--service` takes to open it again. It never holds the key."""
+    identity: str
+    """A hash of whatever makes its runs its own: the address and key, or the world and seed."""
+    space: Space
+    budget: float
+    """The most that may be spent, in the space's unit."""
+    target: float
+    """The size of the big run, in the same unit."""
+    simulated: bool = False
+
+
+class Service(Protocol):
+    """Results may arrive later, runs may fail, and the cost may be known only afterwards."""
+
+    @property
+    def terms(self) -> Terms: ...
+
+    def used(self) -> float:
+        """What counts against the budget now, reservations included. Never cached."""
+
+    def history(self) -> list[Run]:
+        """Every run on record that is comparable with ours, whoever bought it."""
+
+    def submit(self, config: Config) -> Run:
+        """Buy a run, which may come back pending.
+
+        Submitting it again, from any process, returns its present state and costs nothing.
+        InvalidConfigError, BudgetError and AuthenticationError promise that nothing was charged.
+        """
+
+    def collect(self, pending: Sequence[Run]) -> list[Run]:
+        """Wait a little, or until one finishes, and return the present state of each run."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """How a recommendation really does."""
+
+    best_loss: float
+    loss: float
+    waste: float
+    best: Config
+    fits: bool = True
+    """Whether the run finishes within the target."""
+
+
+@runtime_checkable
+class Oracle(Protocol):
+    """A service that knows the truth. Reports ask it; strategies never hold a service."""
+
+    def truth(self, config: Config, target: float) -> Truth: ...

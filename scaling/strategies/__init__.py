@@ -1,0 +1,1 @@
+"""Strategies: what to buy next, and what to recommend."""

@@ -1,0 +1,80 @@
+"""What a strategy sees, and what it returns. Strategies do no I/O and keep no state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
+
+from scaling.runs.record import Config, Run
+from scaling.runs.table import Array, Runs
+from scaling.services.space import Space
+from scaling.units import Interval
+
+
+@dataclass(frozen=True)
+class State:
+    """All that is known. Amounts are in the space's unit."""
+
+    space: Space
+    runs: tuple[Run, ...]
+    """Completed, failed and pending runs, including those bought elsewhere."""
+    budget: float
+    spent: float
+    target: float
+    seed: int = 0
+    round: int = 0
+    """How many rounds this strategy has proposed so far."""
+
+    @property
+    def remaining(self) -> float:
+        return self.budget - self.spent
+
+    @cached_property
+    def table(self) -> Runs:
+        """The completed runs."""
+        return Runs.from_records(self.runs)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One round of runs. The study buys them in order, up to the first that it cannot afford."""
+
+    configs: tuple[Config, ...]
+    reason: str
+    """Why these, in a sentence."""
+
+
+class Forecaster(Protocol):
+    """Anything that predicts the loss of untrained runs."""
+
+    def forecast(self, runs: Runs) -> tuple[Array, Array, Array]:
+        """The loss of each run, and the low and high ends of its interval."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    """The configuration for the big run, and what to expect of it."""
+
+    config: Config
+    loss: float
+    loss_interval: Interval
+    parameters_interval: Interval
+    unconstrained_parameters: float
+    """The best size if the service's ranges did not bind."""
+    notes: tuple[str, ...] = ()
+    """Sentences that a reader must not miss, such as an optimum at the edge of a range."""
+    seconds: float | None = None
+    """Predicted runtime, where the target is a time."""
+    law: Mapping[str, float] = field(default_factory=dict)
+    """The fitted constants behind the answer."""
+    model: Forecaster | None = field(default=None, compare=False, repr=False)
+
+
+class Strategy(Protocol):
+    """Both methods are pure functions of the state, so an interrupted study resumes exactly."""
+
+    def propose(self, state: State) -> Proposal | None:
+        """The next round, or None when there is nothing more worth buying."""
+
+    def recommend(self, state: State) -> Recommendation:
+        """The answer, or NotIdentifiedError if the runs cannot give one."""

@@ -1,0 +1,1 @@
+"""Studies: the ledger, and the one loop that spends."""
