@@ -22,6 +22,12 @@ class Config:
     max_seconds: float | None = None
     """The time limit, on services that charge by the second."""
 
+    @property
+    def sort_key(self) -> tuple[float, ...]:
+        """Compute first, then size, then the rest."""
+        rest = self.d_model, self.num_heads, self.batch_size, self.learning_rate, self.max_seconds
+        return self.flops, self.parameters, *(value or 0 for value in rest)
+
 
 class Status(StrEnum):
     """Where a run stands. Only a completed run has a loss."""

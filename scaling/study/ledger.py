@@ -1,0 +1,231 @@
+"""The SQLite file in which a study records every intent and every answer."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from scaling.errors import InputError, LedgerError
+from scaling.runs.record import Config, Run, Status
+from scaling.services.base import Terms
+from scaling.services.space import Space
+from scaling.strategies.base import Proposal, State
+
+FILE_NAME = "ledger.sqlite"
+FORMAT_VERSION = 1
+
+_SCHEMA = (
+    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    """CREATE TABLE rounds (
+        number INTEGER PRIMARY KEY, strategy TEXT NOT NULL, reason TEXT NOT NULL,
+        plan TEXT NOT NULL, finished INTEGER NOT NULL)""",
+    """CREATE TABLE runs (
+        config TEXT PRIMARY KEY, status TEXT NOT NULL, cost REAL NOT NULL, loss REAL,
+        seconds REAL, progress REAL, note TEXT NOT NULL, ticket TEXT NOT NULL,
+        round INTEGER NOT NULL)""",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_CONFIG_FIELDS = tuple(field.name for field in fields(Config))
+_outcome = attrgetter("cost", "loss", "seconds", "progress", "note", "ticket", "round")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices that a study keeps, so that running it again continues the same job."""
+
+    budget: float
+    target: float
+    seed: int
+    strategy: str | None = None
+
+
+@dataclass(frozen=True)
+class Round:
+    """A proposal, stored whole before its first run is bought."""
+
+    number: int
+    strategy: str
+    proposal: Proposal
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that a ledger holds."""
+
+    terms: Terms
+    settings: Settings
+    rounds: tuple[Round, ...]
+    runs: tuple[Run, ...]
+    used: float
+    """The service's count of spending when it was last asked."""
+
+    @property
+    def spent(self) -> float:
+        """The service's count includes others' spending; ours survives a simulator's restart."""
+        return max(self.used, sum(run.cost for run in self.runs))
+
+    def state(self, strategy: str | None = None) -> State:
+        """What a strategy may see. The order of runs does not depend on when they arrived."""
+        runs = tuple(sorted(self.runs, key=lambda run: (run.round, run.config.sort_key)))
+        rounds = sum(each.strategy == (strategy or self.settings.strategy) for each in self.rounds)
+        chosen = self.settings
+        space = self.terms.space
+        return State(space, runs, chosen.budget, self.spent, chosen.target, chosen.seed, rounds)
+
+
+class Ledger:
+    """One connection. Every write is a transaction that is on disk when the call returns."""
+
+    def __init__(self, folder: Path | None, *, create: bool = True) -> None:
+        self._path = ":memory:" if folder is None else str(folder / FILE_NAME)
+        with self._explained():
+            self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+        try:
+            self._prepare(create)
+        except LedgerError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def read(self) -> Record | None:
+        """The whole ledger, or None if no study has begun in it."""
+        with self._transaction("DEFERRED") as db:
+            if not db.execute("PRAGMA user_version").fetchone()[0]:
+                return None
+            try:
+                facts = {key: json.loads(text) for key, text in db.execute("SELECT * FROM facts")}
+                if not facts:
+                    return None
+                return Record(
+                    _decode_terms(facts["terms"]),
+                    Settings(**facts["settings"]),
+                    tuple(map(_decode_round, db.execute("SELECT * FROM rounds ORDER BY number"))),
+                    tuple(map(_decode_run, db.execute("SELECT * FROM runs ORDER BY rowid"))),
+                    float(facts["used"]),
+                )
+            except (ValueError, KeyError, TypeError) as error:
+                raise self._damaged(repr(error)) from None
+
+    def write_facts(self, **facts: Terms | Settings | float) -> None:
+        rows = [(name, json.dumps(value, default=_encode)) for name, value in facts.items()]
+        with self._transaction() as db:
+            db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)
+
+    def write_round(self, each: Round) -> None:
+        plan = json.dumps(each.proposal.configs, default=_encode)
+        row = each.number, each.strategy, each.proposal.reason, plan, each.finished
+        with self._transaction() as db:
+            db.execute("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?)", row)
+
+    def write_runs(self, runs: Iterable[Run]) -> None:
+        rows = [(_key(run.config), run.status.value, *_outcome(run)) for run in runs]
+        with self._transaction() as db:
+            db.executemany("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def withdraw(self, config: Config) -> None:
+        """Remove an intent that is known not to have been charged."""
+        with self._transaction() as db:
+            db.execute("DELETE FROM runs WHERE config = ?", (_key(config),))
+
+    def _prepare(self, create: bool) -> None:
+        with self._explained():
+            # The rollback journal, unlike WAL, works on the network disks of clusters.
+            self._db.execute("PRAGMA synchronous = FULL")
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise LedgerError(
+                    f"{self._path} has format {version}, and this release reads up to "
+                    f"{FORMAT_VERSION}: upgrade scaling-lab. The file is unchanged."
+                )
+            if (verdict := self._db.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+                raise self._damaged(verdict.splitlines()[-1])
+        if create and not version:
+            with self._transaction() as db:
+                for statement in _SCHEMA:
+                    db.execute(statement)
+
+    @contextmanager
+    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        with self._explained(), self._db:
+            self._db.execute(f"BEGIN {mode}")
+            yield self._db
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise LedgerError(
+                f"Cannot use {self._path} ({error}). Nothing recorded is lost: check the disk's "
+                "free space and the folder's permissions, then run the command again."
+            ) from None
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(str(error)) from None
+
+    def _damaged(self, cause: str) -> LedgerError:
+        return LedgerError(
+            f"{self._path} is damaged ({cause}) and was left as it is. Move it aside and run the "
+            "command again: paid runs come back from the service's history at no cost."
+        )
+
+
+def find_study(folder: Path | str) -> Record | None:
+    """The study in a folder, if one has begun there. It needs no key and no lock."""
+    if not (Path(folder) / FILE_NAME).is_file():
+        return None
+    with closing(Ledger(Path(folder), create=False)) as ledger:
+        return ledger.read()
+
+
+def read_study(folder: Path | str) -> Record:
+    """The study in a folder."""
+    record = find_study(folder)
+    if record is None:
+        raise InputError(f"{folder} holds no study: `scaling run --study {folder}` starts one.")
+    return record
+
+
+def _encode(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def _key(config: Config) -> str:
+    """JSON that is the same for equal configurations, whether a size is an int or a float."""
+    values = ((name, getattr(config, name)) for name in _CONFIG_FIELDS)
+    return json.dumps({name: _plain(value) for name, value in values if value is not None})
+
+
+def _plain(value: float) -> float:
+    return int(value) if value % 1 == 0 and value < 1e15 else float(value)
+
+
+def _decode_config(values: dict[str, Any]) -> Config:
+    sizes = {name: float(values[name]) for name in ("parameters", "tokens", "flops")}
+    return Config(**values | sizes)
+
+
+def _decode_run(row: tuple[Any, ...]) -> Run:
+    return Run(_decode_config(json.loads(row[0])), Status(row[1]), *row[2:])
+
+
+def _decode_round(row: tuple[Any, ...]) -> Round:
+    number, strategy, reason, plan, finished = row
+    configs = tuple(map(_decode_config, json.loads(plan)))
+    return Round(number, strategy, Proposal(configs, reason), bool(finished))
+
+
+def _decode_terms(values: dict[str, Any]) -> Terms:
+    stored = values["space"]
+    for name in ("pool", "finals"):
+        stored[name] = [_decode_config(config) for config in stored[name]]
+    tuples: dict[str, Any] = {name: tuple(v) for name, v in stored.items() if isinstance(v, list)}
+    return replace(Terms(**values), space=Space(**stored | tuples))

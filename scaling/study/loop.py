@@ -1,0 +1,274 @@
+"""The one loop that spends: reserve, submit, record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from scaling.errors import (
+    AuthenticationError,
+    BudgetError,
+    InputError,
+    InvalidConfigError,
+    LedgerError,
+)
+from scaling.runs.record import Config, Run, Status
+from scaling.services.base import Service
+from scaling.strategies.base import Proposal, Recommendation, State, Strategy
+from scaling.strategies.registry import strategy_name
+from scaling.study.ledger import Ledger, Record, Round, Settings
+from scaling.units import format_cost
+
+IDLE_ROUNDS = 10
+"""After this many rounds in a row that buy nothing, a strategy is taken to have finished."""
+
+
+class Study:
+    """A ledger bound to one service. Opening it takes in the service's history and spends nothing.
+
+    With no folder the ledger is kept in memory. Settings left as None keep the values that the
+    study already has, or else take the service's. `watch` is called after every change.
+    """
+
+    def __init__(
+        self,
+        service: Service,
+        folder: Path | str | None = None,
+        *,
+        budget: float | None = None,
+        target: float | None = None,
+        seed: int | None = None,
+        watch: Callable[[Study], None] = lambda study: None,
+    ) -> None:
+        self.service, self.terms, self.watch = service, service.terms, watch
+        self.folder = None if folder is None else Path(folder)
+        with ExitStack() as stack:
+            if self.folder is not None:
+                stack.enter_context(_lock(self.folder))
+            self._ledger = Ledger(self.folder)
+            stack.callback(self._ledger.close)
+            self._load(budget, target, seed)
+            self._take_in_history()
+            self._resources = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @property
+    def spent(self) -> float:
+        return max(self._used, self._recorded)
+
+    @property
+    def pending(self) -> list[Run]:
+        return list(self._pending.values())
+
+    def record(self) -> Record:
+        runs = tuple(self._runs.values())
+        return Record(self.terms, self.settings, tuple(self._rounds), runs, self._used)
+
+    def state(self) -> State:
+        return self.record().state()
+
+    def next_round(self, strategy: Strategy) -> Proposal | None:
+        """What `run` would buy first: an interrupted round, or else a new proposal."""
+        name = strategy_name(strategy)
+        interrupted = self._interrupted(name)
+        return interrupted.proposal if interrupted else strategy.propose(self.record().state(name))
+
+    def run(self, strategy: Strategy) -> Recommendation:
+        """Buy what the strategy proposes until it has finished, and return its answer."""
+        name = strategy_name(strategy)
+        self.settings = replace(self.settings, strategy=name)
+        self._ledger.write_facts(settings=self.settings)
+        self._resume()
+        if interrupted := self._interrupted(name):
+            self._play(interrupted)
+        self.wait()
+        idle = 0
+        while idle < IDLE_ROUNDS and (proposal := strategy.propose(self.state())):
+            idle = 0 if self.buy_round(proposal, name) else idle + 1
+        return strategy.recommend(self.state())
+
+    def buy_round(
+        self, proposal: Proposal, strategy: str, pause: Callable[[], None] | None = None
+    ) -> int:
+        """Buy runs in order, up to the first that would cross the budget; return how many."""
+        for config in proposal.configs:
+            if config not in self._runs:
+                self.terms.space.check(config)
+        self._resume()
+        planned = Round(len(self._rounds) + 1, strategy, proposal)
+        self._ledger.write_round(planned)
+        self._rounds.append(planned)
+        return self._play(planned, pause)
+
+    def buy(self, config: Config) -> Run:
+        """One finished run: from the ledger if it is there, else bought."""
+        self._resume()
+        if config not in self._runs:
+            self.terms.space.check(config)
+            self._submit(config, 0)
+        self.wait()
+        return self._runs[config]
+
+    def wait(self) -> None:
+        """Return when no run is pending."""
+        while self._pending:
+            self._store(self.service.collect(self.pending))
+        self._refresh()
+
+    def _load(self, budget: float | None, target: float | None, seed: int | None) -> None:
+        terms, stored = self.terms, self._ledger.read()
+        if stored and stored.terms.identity != terms.identity:
+            raise InputError(
+                f"The study in {self.folder} belongs to another service, key or seed "
+                f"({stored.terms.name}, seed {stored.settings.seed}), and their runs must not "
+                "mix. Choose another folder with --study."
+            )
+        old = stored.settings if stored else Settings(terms.budget, terms.target, 0)
+        self.settings = Settings(
+            min(old.budget, terms.budget) if budget is None else budget,
+            old.target if target is None else target,
+            old.seed if seed is None else seed,
+            old.strategy,
+        )
+        if not 0 < self.settings.budget <= terms.budget:
+            limit = format_cost(terms.budget, terms.space.unit)
+            raise InputError(f"The budget must be above 0 and at most the service's {limit}.")
+        if not 0 < self.settings.target < float("inf"):
+            raise InputError(f"The target must be a positive number, got {self.settings.target}.")
+        self._rounds = list(stored.rounds) if stored else []
+        self._runs = {run.config: run for run in stored.runs} if stored else {}
+        self._pending = {c: run for c, run in self._runs.items() if run.status.pending}
+        self._recorded = sum(run.cost for run in self._runs.values())
+
+    def _take_in_history(self) -> None:
+        history = self.service.history()
+        self._used = self.service.used()
+        self._ledger.write_facts(terms=self.terms, settings=self.settings, used=self._used)
+        self._store(history)
+        self._unconfirmed = self._pending.keys() - {run.config for run in history}
+
+    def _refresh(self) -> None:
+        if (used := self.service.used()) != self._used or used > self._recorded:
+            self._ledger.write_facts(used=used)
+        self._used = used
+        self._recorded = sum(run.cost for run in self._runs.values())
+        self.watch(self)
+
+    def _resume(self) -> None:
+        """Settle intents that the service has no record of: send them if they still fit."""
+        for config in sorted(self._unconfirmed, key=lambda config: config.sort_key):
+            number = self._runs[config].round
+            try:
+                self._submit(config, number)
+            except BudgetError:
+                self._withdraw(config)
+
+    def _interrupted(self, strategy: str) -> Round | None:
+        unfinished = (r for r in self._rounds if r.strategy == strategy and not r.finished)
+        return next(unfinished, None)
+
+    def _play(self, planned: Round, pause: Callable[[], None] | None = None) -> int:
+        bought = 0
+        for config in planned.proposal.configs:
+            if config in self._runs:
+                continue
+            if pause and bought:
+                pause()
+            if not self._submit_when_affordable(config, planned.number):
+                break
+            bought += 1
+        self.wait()
+        self._rounds[planned.number - 1] = replace(planned, finished=True)
+        self._ledger.write_round(self._rounds[planned.number - 1])
+        return bought
+
+    def _submit_when_affordable(self, config: Config, number: int) -> bool:
+        while True:
+            try:
+                self._submit(config, number)
+            except BudgetError:
+                if not self._pending:
+                    return False
+                self.wait()  # Runs that finish early refund part of their reservation.
+            else:
+                return True
+
+    def _submit(self, config: Config, number: int) -> None:
+        cost, unit = self.terms.space.reservation(config), self.terms.space.unit
+        self._used = self.service.used()  # Someone else may be spending on the same key.
+        held = self._runs[config].cost if config in self._runs else 0.0
+        spent = max(self._used, self._recorded - held)
+        if spent + cost > self.settings.budget:
+            left = format_cost(max(self.settings.budget - spent, 0), unit)
+            raise BudgetError(
+                f"That run needs {format_cost(cost, unit)} and only {left} of the budget is "
+                "left, so it was not bought."
+            )
+        self._store([Run(config, Status.QUEUED, cost, round=number)])
+        self._unconfirmed.add(config)
+        try:
+            run = self.service.submit(config)
+        except (InvalidConfigError, BudgetError, AuthenticationError):
+            self._withdraw(config)
+            raise
+        self._unconfirmed.discard(config)
+        self._store([run])
+
+    def _store(self, runs: Iterable[Run]) -> None:
+        """Record what is new. A finished run never changes."""
+        news = {}
+        for run in runs:
+            known = self._runs.get(run.config)
+            if known is None:
+                news[run.config] = run
+            elif known.status.pending and (update := replace(run, round=known.round)) != known:
+                news[run.config] = update
+        if news:
+            self._ledger.write_runs(news.values())
+        for config, run in news.items():
+            self._forget(config)
+            self._runs[config] = run
+            self._recorded += run.cost
+            if run.status.pending:
+                self._pending[config] = run
+        self.watch(self)
+
+    def _withdraw(self, config: Config) -> None:
+        self._ledger.withdraw(config)
+        self._forget(config)
+        self._unconfirmed.discard(config)
+
+    def _forget(self, config: Config) -> None:
+        self._pending.pop(config, None)
+        if run := self._runs.pop(config, None):
+            self._recorded -= run.cost
+
+
+def _lock(folder: Path) -> ExitStack:
+    """Hold the folder for this process; the system lets go if the process dies."""
+    stack = ExitStack()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(FileLock(folder / ".lock", timeout=0))
+    except Timeout:
+        raise LedgerError(
+            f"Another process is working on the study in {folder}. This one spent nothing."
+        ) from None
+    except OSError as error:
+        raise LedgerError(
+            f"Cannot write to {folder} ({error.strerror}), so nothing was spent."
+        ) from None
+    return stack
