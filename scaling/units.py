@@ -31,6 +31,12 @@ def transformer_parameters(d_model: Number, num_layers: Number) -> Number:
     return 12.0 * num_layers * d_model * d_model
 
 
+def transformer_width(parameters: Number, aspect: Number) -> Number:
+    """The width of the model of a given size and width/depth."""
+    width: Number = (parameters * aspect / 12.0) ** (1 / 3)
+    return width
+
+
 def parse_quantity(text: str) -> float:
     """Read a positive number such as `2e18`, `70B` or `1.2M`."""
     match = re.fullmatch(r"(.*?)\s*([kmbgt]?)", text.strip().lower())

@@ -67,6 +67,16 @@ class Runs:
         return Config(*sizes, **settings)
 
     @classmethod
+    def join(cls, tables: Sequence[Runs]) -> Runs:
+        """The rows of several tables, in order."""
+        parts = [(table.columns(), np.full(len(table), np.nan)) for table in tables]
+        columns: dict[str, Any] = {
+            name: np.concatenate([own.get(name, blank) for own, blank in parts])
+            for name in {name for own, _ in parts for name in own}
+        }
+        return cls(**columns)
+
+    @classmethod
     def from_configs(cls, configs: Sequence[Config]) -> Runs:
         """Untrained runs."""
         columns: dict[str, Any] = {

@@ -10,6 +10,10 @@ from scaling.services.base import Service
 DEFAULT_SERVICE = "sim"
 
 
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http:", "https:"))
+
+
 def is_trainer(name: str) -> bool:
     """Whether the name is a trainer's TOML file rather than `scheme:argument`."""
     return name.lower().endswith(".toml") and not re.match(r"\w{2,}:", name)
@@ -23,7 +27,7 @@ def open_service(
     A trainer keeps each run's output in `folder`, the study's own.
     """
     scheme, _, argument = name.partition(":")
-    if scheme.lower() in ("http", "https"):
+    if is_url(name):
         from scaling.services.remote import open_url
 
         return open_url(name)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 
 from scaling.errors import InvalidConfigError
 from scaling.runs.record import Config
-from scaling.runs.table import Array
+from scaling.runs.table import Array, Runs
 from scaling.units import (
     FLOPS_PER_PARAMETER_TOKEN,
     Interval,
@@ -25,6 +25,8 @@ USUAL_HEAD_DIM = 64.0
 # Weights of squared log errors when choosing a shape. Size matters most: a 10% miss in it
 # counts as much as a factor of 1.6 in aspect, or of 2 in head size.
 ASPECT_WEIGHT, HEAD_WEIGHT = 0.04, 0.02
+TUNING_WEIGHT = 0.001
+"""In a list of runs, rate and batch only break ties between runs of one size."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,14 @@ class Space:
         return _shapes(self.widths, self.layers, self.heads, self.head_dim)
 
     @cached_property
+    def pool_table(self) -> Runs:
+        return Runs.from_configs(self.pool)
+
+    @cached_property
+    def final_table(self) -> Runs:
+        return Runs.from_configs(self.finals)
+
+    @cached_property
     def size_range(self) -> Interval:
         """The smallest and largest parameter counts that can be built."""
         if self.pool:
@@ -74,6 +84,19 @@ class Space:
             return self.parameters
         built = transformer_parameters(*self.shapes[:2])
         return float(built.min()), float(built.max())
+
+    def pinned(self, learning_rate: float | None, batch_size: int | None) -> Space:
+        """The same space with the rate, the batch size or both fixed."""
+        rates = (learning_rate, learning_rate) if learning_rate else self.learning_rates
+        batches = (batch_size,) if batch_size else self.batch_sizes
+        return replace(self, learning_rates=rates, batch_sizes=batches)
+
+    def check_tuning(self, learning_rate: float | None, batch_size: int | None) -> None:
+        """Raise InvalidConfigError if either is given and not allowed."""
+        if batch_size is not None:
+            _check_choice("batch_size", batch_size, self.batch_sizes)
+        if learning_rate is not None and self.learning_rates:
+            _check_range("learning_rate", learning_rate, self.learning_rates)
 
     def check(self, config: Config) -> None:
         """Raise InvalidConfigError, naming the field and its range, unless the run is on sale."""
@@ -88,9 +111,7 @@ class Space:
             raise InvalidConfigError(f"d_model must equal num_heads × {self.head_dim}")
         if not self.widths:
             _check_range("parameters", config.parameters, self.parameters)
-        _check_choice("batch_size", config.batch_size, self.batch_sizes)
-        if self.learning_rates:
-            _check_range("learning_rate", config.learning_rate, self.learning_rates)
+        self.check_tuning(config.learning_rate or 0, config.batch_size or 0)
         _check_choice("train_flops", config.flops, self.flops_levels)
         _check_range("tokens", config.tokens, self.tokens)
         if self.step_multiple and config.tokens % (step := self._token_step(config.batch_size)):
@@ -110,8 +131,15 @@ class Space:
     ) -> Config:
         """The allowed, buildable configuration nearest to a wish; `final` for the big run."""
         if choices := (self.finals if final else self.pool):
-            wish = Config(parameters, 0, flops, learning_rate=learning_rate)
-            return min(choices, key=lambda config: _distance(config, wish, batch_size))
+            table = self.final_table if final else self.pool_table
+            miss = np.log(table.flops / flops) ** 2 + np.log(table.parameters / parameters) ** 2
+            for column, wish in (
+                (table.learning_rate, learning_rate),
+                (table.batch_size, batch_size),
+            ):
+                if column is not None:
+                    miss += TUNING_WEIGHT * np.nan_to_num(np.log(column / wish)) ** 2
+            return choices[int(miss.argmin())]
         shape = None
         if self.widths:
             width, depth, heads = self.shapes
@@ -173,16 +201,6 @@ def _shapes(
         np.tile(np.array(layers, dtype=float), int(buildable.sum())),
         np.repeat(head[choice][buildable], len(layers)),
     )
-
-
-def _distance(config: Config, wish: Config, batch_size: float) -> float:
-    pairs = (
-        (config.flops, wish.flops, 1.0),
-        (config.parameters, wish.parameters, 1.0),
-        (config.learning_rate, wish.learning_rate, 0.1),
-        (config.batch_size, batch_size, 0.1),
-    )
-    return sum(weight * math.log(a / b) ** 2 for a, b, weight in pairs if a and b)
 
 
 def _nearest(value: float, choices: tuple[float, ...]) -> float:

@@ -1,7 +1,7 @@
 """What a strategy sees, and what it returns. Strategies do no I/O and keep no state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -9,6 +9,15 @@ from scaling.runs.record import Config, Run
 from scaling.runs.table import Array, Runs
 from scaling.services.space import Space
 from scaling.units import Interval
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One round of runs. The study buys them in order, up to the first that it cannot afford."""
+
+    configs: tuple[Config, ...]
+    reason: str
+    """Why these, in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +31,14 @@ class State:
     spent: float
     target: float
     seed: int = 0
-    round: int = 0
-    """How many rounds this strategy has proposed so far."""
+    proposals: tuple[Proposal, ...] = ()
+    """What this strategy has proposed so far."""
+    given: Runs | None = None
+    """Completed runs from a user's table."""
+
+    @property
+    def round(self) -> int:
+        return len(self.proposals)
 
     @property
     def remaining(self) -> float:
@@ -32,16 +47,10 @@ class State:
     @cached_property
     def table(self) -> Runs:
         """The completed runs."""
-        return Runs.from_records(self.runs)
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """One round of runs. The study buys them in order, up to the first that it cannot afford."""
-
-    configs: tuple[Config, ...]
-    reason: str
-    """Why these, in a sentence."""
+        own = Runs.from_records(self.runs)
+        if self.given is None:
+            return own
+        return replace(Runs.join([self.given, own]), set_aside=self.given.set_aside)
 
 
 class Forecaster(Protocol):

@@ -74,10 +74,10 @@ class Record:
     def state(self, strategy: str | None = None) -> State:
         """What a strategy may see. The order of runs does not depend on when they arrived."""
         runs = tuple(sorted(self.runs, key=lambda run: (run.round, run.config.sort_key)))
-        rounds = sum(each.strategy == (strategy or self.settings.strategy) for each in self.rounds)
         chosen = self.settings
+        own = tuple(r.proposal for r in self.rounds if r.strategy == (strategy or chosen.strategy))
         space = self.terms.space
-        return State(space, runs, chosen.budget, self.spent, chosen.target, chosen.seed, rounds)
+        return State(space, runs, chosen.budget, self.spent, chosen.target, chosen.seed, own)
 
 
 class Ledger:

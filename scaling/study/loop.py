@@ -75,7 +75,7 @@ class Study:
 
     def record(self) -> Record:
         runs = tuple(self._runs.values())
-        return Record(self.terms, self.settings, tuple(self._rounds), runs, self._used)
+        return Record(self.terms, self.settings, tuple(self.rounds), runs, self._used)
 
     def state(self) -> State:
         return self.record().state()
@@ -108,9 +108,9 @@ class Study:
             if config not in self._runs:
                 self.terms.space.check(config)
         self._resume()
-        planned = Round(len(self._rounds) + 1, strategy, proposal)
+        planned = Round(len(self.rounds) + 1, strategy, proposal)
         self._ledger.write_round(planned)
-        self._rounds.append(planned)
+        self.rounds.append(planned)
         return self._play(planned, pause)
 
     def buy(self, config: Config) -> Run:
@@ -148,7 +148,7 @@ class Study:
             raise InputError(f"The budget must be above 0 and at most the service's {limit}.")
         if not 0 < self.settings.target < float("inf"):
             raise InputError(f"The target must be a positive number, got {self.settings.target}.")
-        self._rounds = list(stored.rounds) if stored else []
+        self.rounds = list(stored.rounds) if stored else []
         self._runs = {run.config: run for run in stored.runs} if stored else {}
         self._pending = {c: run for c, run in self._runs.items() if run.status.pending}
         self._recorded = sum(run.cost for run in self._runs.values())
@@ -177,7 +177,7 @@ class Study:
                 self._withdraw(config)
 
     def _interrupted(self, strategy: str) -> Round | None:
-        unfinished = (r for r in self._rounds if r.strategy == strategy and not r.finished)
+        unfinished = (r for r in self.rounds if r.strategy == strategy and not r.finished)
         return next(unfinished, None)
 
     def _play(self, planned: Round, pause: Callable[[], None] | None = None) -> int:
@@ -191,8 +191,8 @@ class Study:
                 break
             bought += 1
         self.wait()
-        self._rounds[planned.number - 1] = replace(planned, finished=True)
-        self._ledger.write_round(self._rounds[planned.number - 1])
+        self.rounds[planned.number - 1] = replace(planned, finished=True)
+        self._ledger.write_round(self.rounds[planned.number - 1])
         return bought
 
     def _submit_when_affordable(self, config: Config, number: int) -> bool:
