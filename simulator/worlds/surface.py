@@ -1,0 +1,226 @@
+"""The mean loss of a run: a law in size and tokens, and what shape, tuning and brevity add.
+
+Every default is neutral, so five constants alone give E + A/N^α + B/D^β.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
+from simulator.worlds.point import USUAL_BATCH, Point, Values
+
+T = TypeVar("T")
+
+VOCABULARY = 32_000
+# The reference run, at which constants such as `rate` hold. It lies amid a typical sweep.
+SIZE, TOKENS, WIDTH, DEPTH = (math.log(value) for value in (25e6, 2e8, 512, 8))
+BATCH = math.log(USUAL_BATCH * 512)
+KNEE_SHARPNESS = 2.0
+"""An exponent makes three quarters of its change within a factor of e on each side of its knee."""
+
+
+@dataclass(frozen=True)
+class Law:
+    """E + ((A/N^α)^(1/k) + (B/D^β)^(1/k))^k, with exponents that may change."""
+
+    E: float
+    A: float
+    B: float
+    alpha: float
+    beta: float
+    coupling: float = 1.0
+    """k; at 1 the terms simply add."""
+    cross: float = 0.0
+    """What β gains for each factor of e in size, as larger models learn faster from data."""
+    alpha_shift: float = 0.0
+    """What α gains beyond `size_knee` parameters."""
+    size_knee: float = 1e8
+    beta_shift: float = 0.0
+    """What β gains beyond `data_knee` tokens."""
+    data_knee: float = 1e10
+
+    def reducible(self, size: Values, tokens: Values) -> Values:
+        size_term = math.log(self.A) - self.alpha * size
+        data_term = math.log(self.B) - self.beta * tokens
+        if self.cross:
+            data_term = data_term - self.cross * (size - SIZE) * (tokens - TOKENS)
+        if self.alpha_shift or self.beta_shift:
+            size_term = size_term - self.alpha_shift * _beyond(size, self.size_knee)
+            data_term = data_term - self.beta_shift * _beyond(tokens, self.data_knee)
+        k = self.coupling
+        return (np.exp(size_term / k) + np.exp(data_term / k)) ** k
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How a model's shape changes what its parameters and tokens are worth."""
+
+    aspect: float = USUAL_ASPECT
+    """The best width over depth."""
+    aspect_penalty: float = 0.0
+    """Effective size falls by exp(−penalty × log²(aspect / best))."""
+    head_penalty: float = 0.0
+    """The same, for a head size other than 64."""
+    embedding_size: float = 0.0
+    """What a parameter of the embedding is worth, beside one of the body."""
+    embedding_cost: float = 0.0
+    """What it costs in FLOPs, and so in tokens."""
+
+    def effective(self, point: Point) -> tuple[Values, Values]:
+        """Log size and log tokens."""
+        size = (
+            point.size
+            - self.aspect_penalty * (point.width - point.depth - math.log(self.aspect)) ** 2
+            - self.head_penalty * (point.head_dim - math.log(USUAL_HEAD_DIM)) ** 2
+        )
+        if not (self.embedding_size or self.embedding_cost):
+            return size, point.tokens
+        embedding = VOCABULARY * np.exp(point.width - point.size)
+        return (
+            size + np.log1p(self.embedding_size * embedding),
+            point.tokens - np.log1p(self.embedding_cost * embedding),
+        )
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The best rate and batch as power laws, and the price of missing them.
+
+    The reducible loss grows by exp(c × log²(chosen / best)), with c as `*_below` or `*_above`.
+    """
+
+    rate: float = 1e-3
+    rate_width: float = 0.0
+    rate_batch: float = 0.0
+    rate_tokens: float = 0.0
+    rate_below: float = 0.0
+    rate_above: float = 0.0
+    cliff: float = math.inf
+    """Training diverges beyond this multiple of the best rate ..."""
+    cliff_steps: float = 1e-9
+    """... if it lasts this long."""
+    batch: float = math.exp(BATCH)
+    """In tokens."""
+    batch_tokens: float = 0.0
+    batch_below: float = 0.0
+    batch_above: float = 0.0
+
+    def best_rate(self, point: Point) -> Values:
+        return (
+            math.log(self.rate)
+            + self.rate_width * (point.width - WIDTH)
+            + self.rate_batch * (point.batch - BATCH)
+            + self.rate_tokens * (point.tokens - TOKENS)
+        )
+
+    def rate_miss(self, point: Point) -> Values:
+        return 0.0 if point.rate is None else point.rate - self.best_rate(point)
+
+    def diverges(self, point: Point) -> Values:
+        too_high = self.rate_miss(point) > math.log(self.cliff)
+        return too_high & (point.steps >= math.log(self.cliff_steps))
+
+    def factor(self, point: Point, rate_miss: Values) -> Values:
+        best_batch = math.log(self.batch) + self.batch_tokens * (point.tokens - TOKENS)
+        batch_miss = point.batch - best_batch
+        return np.exp(
+            _by_sign(rate_miss, self.rate_below, self.rate_above) * rate_miss**2
+            + _by_sign(batch_miss, self.batch_below, self.batch_above) * batch_miss**2
+        )
+
+
+@dataclass(frozen=True)
+class Start:
+    """Short runs, which lack optimiser steps more than tokens.
+
+    The loss drops from the `ceiling` to a `plateau`, about that of word frequencies, within
+    some `onset` steps, and leaves it as a power of useful steps.
+    """
+
+    S: float = 0.0
+    """The reducible loss gains S / (useful steps)^γ."""
+    gamma: float = 1.0
+    steps_width: float = 0.0
+    """Useful steps are steps times powers of width, depth and batch ..."""
+    steps_width_squared: float = 0.0
+    steps_depth: float = 0.0
+    steps_batch: float = 0.0
+    slow_below: float = 0.0
+    """... and, far from the best rate, divided by this power of the miss."""
+    slow_above: float = 0.0
+    plateau: float = math.inf
+    sharpness: float = 4.0
+    """Of the corner between the plateau and the power laws."""
+    ceiling: float = math.log(VOCABULARY)
+    """The loss of a model that has learnt nothing."""
+    onset: float = 0.0
+    onset_power: float = 1.5
+    onset_width: float = 0.0
+    onset_rate: float = 0.0
+
+    def apply(self, point: Point, rate_miss: Values, floor: float, reducible: Values) -> Values:
+        """The whole loss."""
+        width, slowing = point.width - WIDTH, 0.0
+        if self.S:
+            slope = _by_sign(rate_miss, self.slow_below, self.slow_above)
+            slowing = slope * ((1 + rate_miss**2) ** 0.5 - 1)
+            useful = (
+                point.steps
+                - slowing
+                + (self.steps_width + self.steps_width_squared * width) * width
+                + self.steps_depth * (point.depth - DEPTH)
+                + self.steps_batch * (point.batch - BATCH)
+            )
+            reducible = reducible + self.S * np.exp(-self.gamma * useful)
+        if self.plateau == math.inf:
+            return floor + reducible
+        p = self.sharpness
+        loss = floor + (reducible**-p + (self.plateau - floor) ** -p) ** (-1 / p)
+        if not self.onset:
+            return loss
+        early = point.steps - self.onset_rate * slowing + self.onset_width * width
+        still_high = 1 / (1 + np.exp(self.onset_power * (early - math.log(self.onset))))
+        return loss + (self.ceiling - self.plateau) * still_high
+
+
+@dataclass(frozen=True)
+class Surface:
+    """For any other settings, the loss has one minimum in the rate: `tuning.best_rate`."""
+
+    law: Law
+    shape: Shape
+    tuning: Tuning
+    start: Start
+
+    @classmethod
+    def of(cls, constants: Mapping[str, float]) -> Self:
+        return cls(*(record(kind, constants) for kind in (Law, Shape, Tuning, Start)))  # type: ignore[arg-type]
+
+    def loss(self, point: Point) -> Values:
+        """The loss if training does not diverge."""
+        miss = self.tuning.rate_miss(point)
+        reducible = self.law.reducible(*self.shape.effective(point))
+        return self.start.apply(
+            point, miss, self.law.E, reducible * self.tuning.factor(point, miss)
+        )
+
+
+def record(kind: type[T], constants: Mapping[str, float]) -> T:
+    """The record of those constants that are its fields."""
+    return kind(**{name: constants[name] for name in field_names(kind) if name in constants})
+
+
+def field_names(*kinds: Any) -> list[str]:
+    return [field.name for kind in kinds for field in fields(kind)]
+
+
+def _by_sign(miss: Values, below: float, above: float) -> Values:
+    return below + (above - below) * (miss > 0)
+
+
+def _beyond(log_value: Values, knee: float) -> Values:
+    return np.log1p(np.exp(KNEE_SHARPNESS * (log_value - math.log(knee)))) / KNEE_SHARPNESS
