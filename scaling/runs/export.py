@@ -1,0 +1,56 @@
+"""Runs as CSV or JSON that `load_runs` reads back."""
+
+import csv
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, fields
+from typing import Any, Literal, TextIO
+
+from scaling.runs.record import Config, Run
+
+CONFIG_COLUMNS = tuple(field.name for field in fields(Config))
+RESULT_COLUMNS = ("loss", "status", "cost", "seconds", "progress", "round", "ticket", "note")
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def record_row(run: Run) -> dict[str, Any]:
+    """A run as one flat record of strict JSON values."""
+    row = asdict(run.config) | {name: getattr(run, name) for name in RESULT_COLUMNS}
+    row["status"] = run.status.value
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in row.items()
+    }
+
+
+def write_records(runs: Sequence[Run], file: TextIO, format: Literal["csv", "json"]) -> None:
+    """Write every run, failed and pending ones included. JSON is one object, {"runs": [...]}."""
+    rows = [record_row(run) for run in runs]
+    if format == "json":
+        file.write(json.dumps({"runs": rows}, indent=2, allow_nan=False) + "\n")
+    else:
+        _write_csv((*CONFIG_COLUMNS, *RESULT_COLUMNS), rows, file)
+
+
+def write_configs(configs: Sequence[Config], file: TextIO) -> None:
+    """Write runs to train as CSV, with the settings that they use and a loss to fill in."""
+    rows = [asdict(config) for config in configs]
+    settings = [name for name in CONFIG_COLUMNS[3:] if any(row[name] is not None for row in rows)]
+    _write_csv((*CONFIG_COLUMNS[:3], *settings, "loss"), rows, file)
+
+
+def _write_csv(names: Sequence[str], rows: Iterable[Mapping[str, Any]], file: TextIO) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        text = " ".join(value.split())
+        # A spreadsheet shows a cell that begins with an apostrophe as text, and never runs it.
+        return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return int(value)
+    return value
