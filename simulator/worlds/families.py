@@ -26,7 +26,7 @@ def settings(rng: Generator) -> Constants:
     """Noise, and the response to shape, rate and batch, which vanishes at their best values."""
     return {
         "aspect": _log_uniform(rng, 25, 110),
-        "aspect_penalty": rng.uniform(0.02, 0.06),
+        "aspect_penalty": rng.uniform(0.03, 0.1),
         "head_penalty": rng.uniform(0.005, 0.03),
         "rate": _log_uniform(rng, 3e-4, 1.5e-3),
         "rate_width": rng.uniform(-0.4, 0.0),

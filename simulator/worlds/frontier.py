@@ -106,11 +106,11 @@ class Frontier:
         point = point._replace(tokens=np.log(np.maximum(self._tokens(point, compute), 0.5)))
         if self._space.learning_rates is None:
             return point
-        best = self._surface.tuning.best_rate(point)
+        best = self._surface.best_rate(point)
         return point._replace(rate=np.clip(best, *np.log(self._space.learning_rates)))
 
     def _loss(self, point: Point) -> Array:
-        fails = self._surface.tuning.diverges(point) | (point.tokens < 0)
+        fails = self._surface.diverges(point) | (point.tokens < 0)
         if self._machine:
             fails |= self._machine.out_of_memory(point)
         return np.where(fails, np.inf, self._surface.loss(point))

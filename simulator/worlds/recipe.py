@@ -27,8 +27,6 @@ MARKETS = {
 }
 REQUIRED = ("E", "A", "B", "alpha", "beta")
 CONSTANTS = field_names(Law, Shape, Tuning, Start, Noise, Steps, Machine)
-AMPLITUDES = ("A", "B", "S")
-"""Coefficients of power laws, which blend geometrically so that the terms themselves do."""
 SIGNED = {
     *("cross", "alpha_shift", "beta_shift", "rate_width", "rate_batch", "rate_tokens"),
     *("batch_tokens", "steps_width", "steps_width_squared", "steps_depth", "steps_batch"),
@@ -37,10 +35,11 @@ SIGNED = {
 POSITIVE = {
     *("A", "B", "alpha", "beta", "coupling", "size_knee", "data_knee", "aspect", "rate", "cliff"),
     *("cliff_steps", "batch", "gamma", "plateau", "sharpness", "ceiling", "tail"),
-    *("matrix_seconds", "memory_bytes"),
+    *("steps_knee", "matrix_seconds", "memory_bytes"),
 }
+TABLES = ("constants", "ranges", "variants")
 MARKET_KEYS = ("budget", "target", "seq_len")
-RANGE_KEYS = ("parameters", "learning_rates", "batch_sizes")
+LIST_KEYS = ("parameters", "learning_rates", "batch_sizes")
 
 
 @dataclass(frozen=True)
@@ -53,37 +52,36 @@ class Recipe:
     """Budget and target; for the open space also its ranges and sequence length."""
     variants: Mapping[str, list[float]] = field(default_factory=dict)
     """Other values of the constants that suit the data as well, in parallel lists."""
+    ranges: Mapping[str, list[float]] = field(default_factory=dict)
+    """The lowest and highest value of each constant that a seed draws by itself."""
 
     @cached_property
     def market(self) -> Market:
         usual, terms = MARKETS[self.space], dict(self.terms)
         budget, target = terms.pop("budget", usual.budget), terms.pop("target", usual.target)
-        ranges: dict[str, Any] = {k: tuple(v) if k in RANGE_KEYS else v for k, v in terms.items()}
-        space = Space(**{"parameters": usual.space.parameters} | ranges) if ranges else usual.space
+        limits: dict[str, Any] = {k: tuple(v) if k in LIST_KEYS else v for k, v in terms.items()}
+        space = Space(**{"parameters": usual.space.parameters} | limits) if limits else usual.space
         return Market(space, float(budget), float(target))
 
     def draw(self, rng: Generator, seed: int) -> Constants:
-        """Seed 0 is the best fit; another is a blend of two variants.
+        """Seed 0 is the best fit; another takes one variant, and a value within each range.
 
-        In a file with no variants, the seed draws the noise and the response to each setting
-        that the file leaves out, as for `chinchilla`.
+        In a file with no variants, every seed draws from the ranges, and also draws the noise and
+        the response to each setting that the file leaves out, as for `chinchilla`.
         """
+        if self.variants and not seed:
+            return dict(self.constants)
+        drawn = {name: rng.uniform(*ends) for name, ends in self.ranges.items()}
         if not self.variants:
-            return settings(rng) | dict(self.constants)
-        constants = dict(self.constants)
-        if seed:
-            first, second = rng.integers(len(next(iter(self.variants.values()))), size=2)
-            share = rng.uniform(0, 0.5) ** 2 * 2  # Mostly near one variant, to keep their spread.
-            for name, values in self.variants.items():
-                a, b = values[first], values[second]
-                geometric = name in AMPLITUDES
-                constants[name] = a ** (1 - share) * b**share if geometric else a + share * (b - a)
-        return constants
+            return settings(rng) | dict(self.constants) | drawn
+        choice = rng.integers(len(next(iter(self.variants.values()))))
+        return {**self.constants, **{name: v[choice] for name, v in self.variants.items()}, **drawn}
 
     def to_toml(self, comment: str = "") -> str:
         lines = [f"# {line}" for line in comment.splitlines()] + [f'space = "{self.space}"']
         lines += [f"{key} = {_toml(value)}" for key, value in self.terms.items()]
-        for title, table in ("constants", self.constants), ("variants", self.variants):
+        for title in TABLES:
+            table = getattr(self, title)
             lines += ["", f"[{title}]", *(f"{key} = {_toml(v)}" for key, v in table.items())]
         return "\n".join(lines) + "\n"
 
@@ -104,12 +102,12 @@ def _parse(content: dict[str, Any]) -> Recipe:
     space = content.pop("space", "flops")
     if not isinstance(space, str) or space not in MARKETS:
         raise InputError(f"space must be one of {', '.join(MARKETS)}")
-    terms = {key: content.pop(key) for key in (*MARKET_KEYS, *RANGE_KEYS) if key in content}
+    terms = {key: content.pop(key) for key in (*MARKET_KEYS, *LIST_KEYS) if key in content}
     for key, value in terms.items():
         _check_term(key, value, space)
-    variants, constants = content.pop("variants", {}), content.pop("constants", {})
-    if not isinstance(variants, dict) or not isinstance(constants, dict):
-        raise InputError("constants and variants must be tables")
+    constants, ranges, variants = tables = [content.pop(title, {}) for title in TABLES]
+    if not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"{', '.join(TABLES)} must be tables")
     constants |= content
     for name, value in constants.items():
         _check_constant(name, value)
@@ -119,14 +117,16 @@ def _parse(content: dict[str, Any]) -> Recipe:
         raise InputError("plateau must lie above E")
     if space != "flops" and any(name in constants for name in field_names(Steps)):
         raise InputError("only the flops space answers in steps")
-    for name, values in variants.items():
-        if not isinstance(values, list) or not 0 < len(values) == len(
-            next(iter(variants.values()))
-        ):
-            raise InputError("the variants must be lists of one length")
+    for name, values in *ranges.items(), *variants.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"the range or the variants of {name} must be a list")
         for value in values:
             _check_constant(name, value)
-    return Recipe(constants, space, terms, variants)
+    if any(len(ends) != 2 or ends[0] > ends[1] for ends in ranges.values()):
+        raise InputError("each range must be [lowest, highest]")
+    if len({len(values) for values in variants.values()}) > 1:
+        raise InputError("the variants must be lists of one length")
+    return Recipe(constants, space, terms, variants, ranges)
 
 
 def _check_constant(name: str, value: object) -> None:
@@ -143,10 +143,10 @@ def _check_constant(name: str, value: object) -> None:
 def _check_term(key: str, value: Any, space: str) -> None:
     if key not in ("budget", "target") and space != "open":
         raise InputError(f'{key} can be set only with space = "open"')
-    values = value if key in RANGE_KEYS and isinstance(value, list) else [value]
+    values = value if key in LIST_KEYS and isinstance(value, list) else [value]
     if not values or not all(type(v) in (int, float) and 0 < v < math.inf for v in values):
         raise InputError(f"{key} must hold positive numbers, got {value!r}")
-    if key in RANGE_KEYS and (values is not value or values != sorted(values)):
+    if key in LIST_KEYS and (values is not value or values != sorted(values)):
         raise InputError(f"{key} must be a list in rising order")
     if key in ("parameters", "learning_rates") and len(values) != 2:
         raise InputError(f"{key} must be [lowest, highest]")

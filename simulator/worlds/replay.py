@@ -18,7 +18,7 @@ from simulator.worlds.base import Outcome
 BUDGET_SHARE = 0.1
 """Of the cost of every run on sale."""
 HELD_OUT_REACH = 2.9
-"""Without a `split` column, runs within this factor of the largest are held out, as in backtests."""
+"""Without a `split` column, runs within this factor of the largest are held out."""
 
 
 class ReplayWorld:

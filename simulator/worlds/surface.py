@@ -19,6 +19,8 @@ VOCABULARY = 32_000
 # The reference run, at which constants such as `rate` hold. It lies amid a typical sweep.
 SIZE, TOKENS, WIDTH, DEPTH = (math.log(value) for value in (25e6, 2e8, 512, 8))
 BATCH = math.log(USUAL_BATCH * 512)
+SHORT_STEPS = 4000
+"""About the longest of the recorded runs that compare several rates."""
 KNEE_SHARPNESS = 2.0
 """An exponent makes three quarters of its change within a factor of e on each side of its knee."""
 
@@ -70,19 +72,18 @@ class Shape:
     embedding_cost: float = 0.0
     """What it costs in FLOPs, and so in tokens."""
 
-    def effective(self, point: Point) -> tuple[Values, Values]:
-        """Log size and log tokens."""
-        size = (
+    def paid(self, point: Point) -> Point:
+        """The run with only the tokens that its FLOPs buy once the embedding is paid for."""
+        if not self.embedding_cost:
+            return point
+        return point._replace(tokens=point.tokens - _with_embedding(point, self.embedding_cost))
+
+    def effective_size(self, point: Point) -> Values:
+        return (
             point.size
+            + (_with_embedding(point, self.embedding_size) if self.embedding_size else 0.0)
             - self.aspect_penalty * (point.width - point.depth - math.log(self.aspect)) ** 2
             - self.head_penalty * (point.head_dim - math.log(USUAL_HEAD_DIM)) ** 2
-        )
-        if not (self.embedding_size or self.embedding_cost):
-            return size, point.tokens
-        embedding = VOCABULARY * np.exp(point.width - point.size)
-        return (
-            size + np.log1p(self.embedding_size * embedding),
-            point.tokens - np.log1p(self.embedding_cost * embedding),
         )
 
 
@@ -97,6 +98,8 @@ class Tuning:
     rate_width: float = 0.0
     rate_batch: float = 0.0
     rate_tokens: float = 0.0
+    rate_short: float = 0.0
+    """In a short run, the best rate also goes as this power of the steps."""
     rate_below: float = 0.0
     rate_above: float = 0.0
     cliff: float = math.inf
@@ -115,14 +118,11 @@ class Tuning:
             + self.rate_width * (point.width - WIDTH)
             + self.rate_batch * (point.batch - BATCH)
             + self.rate_tokens * (point.tokens - TOKENS)
+            - (self.rate_short and self.rate_short * _beyond(-point.steps, 1 / SHORT_STEPS))
         )
 
     def rate_miss(self, point: Point) -> Values:
         return 0.0 if point.rate is None else point.rate - self.best_rate(point)
-
-    def diverges(self, point: Point) -> Values:
-        too_high = self.rate_miss(point) > math.log(self.cliff)
-        return too_high & (point.steps >= math.log(self.cliff_steps))
 
     def factor(self, point: Point, rate_miss: Values) -> Values:
         best_batch = math.log(self.batch) + self.batch_tokens * (point.tokens - TOKENS)
@@ -144,6 +144,9 @@ class Start:
     S: float = 0.0
     """The reducible loss gains S / (useful steps)^γ."""
     gamma: float = 1.0
+    late_gamma: float = 1.0
+    """γ beyond `steps_knee` steps."""
+    steps_knee: float = math.inf
     steps_width: float = 0.0
     """Useful steps are steps times powers of width, depth and batch ..."""
     steps_width_squared: float = 0.0
@@ -175,7 +178,8 @@ class Start:
                 + self.steps_depth * (point.depth - DEPTH)
                 + self.steps_batch * (point.batch - BATCH)
             )
-            reducible = reducible + self.S * np.exp(-self.gamma * useful)
+            late = (self.late_gamma - self.gamma) * _beyond(point.steps, self.steps_knee)
+            reducible = reducible + self.S * np.exp(-self.gamma * useful - late)
         if self.plateau == math.inf:
             return floor + reducible
         p = self.sharpness
@@ -189,7 +193,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Surface:
-    """For any other settings, the loss has one minimum in the rate: `tuning.best_rate`."""
+    """For any other settings, the loss has one minimum in the rate: `best_rate`."""
 
     law: Law
     shape: Shape
@@ -198,15 +202,26 @@ class Surface:
 
     @classmethod
     def of(cls, constants: Mapping[str, float]) -> Self:
-        return cls(*(record(kind, constants) for kind in (Law, Shape, Tuning, Start)))  # type: ignore[arg-type]
+        parts: list[Any] = [record(kind, constants) for kind in (Law, Shape, Tuning, Start)]
+        return cls(*parts)
+
+    def best_rate(self, point: Point) -> Values:
+        return self.tuning.best_rate(self.shape.paid(point))
+
+    def diverges(self, point: Point) -> Values:
+        if self.tuning.cliff == math.inf:
+            return False
+        point = self.shape.paid(point)
+        too_high = self.tuning.rate_miss(point) > math.log(self.tuning.cliff)
+        return too_high & (point.steps >= math.log(self.tuning.cliff_steps))
 
     def loss(self, point: Point) -> Values:
         """The loss if training does not diverge."""
+        point = self.shape.paid(point)
         miss = self.tuning.rate_miss(point)
-        reducible = self.law.reducible(*self.shape.effective(point))
-        return self.start.apply(
-            point, miss, self.law.E, reducible * self.tuning.factor(point, miss)
-        )
+        reducible = self.law.reducible(self.shape.effective_size(point), point.tokens)
+        reducible = reducible * self.tuning.factor(point, miss)
+        return self.start.apply(point, miss, self.law.E, reducible)
 
 
 def record(kind: type[T], constants: Mapping[str, float]) -> T:
@@ -220,6 +235,10 @@ def field_names(*kinds: Any) -> list[str]:
 
 def _by_sign(miss: Values, below: float, above: float) -> Values:
     return below + (above - below) * (miss > 0)
+
+
+def _with_embedding(point: Point, weight: float) -> Values:
+    return np.log1p(weight * VOCABULARY * np.exp(point.width - point.size))
 
 
 def _beyond(log_value: Values, knee: float) -> Values:

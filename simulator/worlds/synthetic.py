@@ -71,7 +71,7 @@ class SyntheticWorld:
         point = Point.of(run, self.space.seq_len)
         key = self.seed, run.parameters, run.tokens, run.d_model, run.num_heads, run.batch_size
         noise = self._noise.factor(*key, run.learning_rate)
-        diverged = self.surface.tuning.diverges(point)
+        diverged = self.surface.diverges(point)
         loss = noise * float(self.surface.start.ceiling if diverged else self.surface.loss(point))
         if (machine := self._machine) is None:
             return Outcome(Status.COMPLETED, loss)  # The FLOPs API has no way to report a failure.
@@ -103,5 +103,5 @@ class SyntheticWorld:
         return Truth(best_loss, loss, waste, best, fits)
 
     def _fails(self, point: Point) -> Values:
-        diverges = self.surface.tuning.diverges(point)
+        diverges = self.surface.diverges(point)
         return diverges | self._machine.out_of_memory(point) if self._machine else diverges

@@ -1,0 +1,1 @@
+"""Fit a world to recorded runs."""

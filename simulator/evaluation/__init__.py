@@ -1,0 +1,1 @@
+"""Score strategies against the truth."""

@@ -1,0 +1,109 @@
+"""One study in one world, through the real loop, and its score."""
+
+import copy
+import math
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from scaling.runs.record import Status
+from scaling.strategies.base import Recommendation, Strategy
+from scaling.strategies.registry import load_strategy
+from scaling.study.loop import Study
+from simulator.service import simulate
+from simulator.worlds import World, load_world
+from simulator.worlds.replay import ReplayWorld
+
+Choice: TypeAlias = str | Strategy | type[Strategy]
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """The defaults are those of a failure: all waste, nothing covered, and no forecast."""
+
+    world: str
+    strategy: str
+    budget_share: float
+    seed: int
+    waste: float = 1.0
+    excess_loss: float | None = None
+    """True loss over the best possible, less one."""
+    forecast_error: float | None = None
+    """In nats."""
+    size_error: float | None = None
+    """|log(recommended / best size)|."""
+    coverage: bool = False
+    """Whether the loss interval holds the true loss."""
+    size_coverage: bool = False
+    fits: bool = False
+    r_squared: float | None = None
+    """Of the strategy's model on the held-out runs of a replay."""
+    spend: float = 0.0
+    """As a share of this study's budget, like `timeouts`."""
+    timeouts: float = 0.0
+    cpu_seconds: float = 0.0
+    failure: str | None = None
+
+
+def play(
+    strategies: Mapping[str, Choice], shares: Sequence[float], name: str, seed: int
+) -> list[Score]:
+    """Every strategy at every budget, in one truth."""
+    world = load_world(name, seed)
+    with redirect_stdout(sys.stderr):  # A strategy's prints must not reach the results.
+        return [
+            # A copy, so that a strategy that keeps state scores alike with any number of workers.
+            _study(load_strategy(copy.deepcopy(choice)), world, Score(name, label, share, seed))
+            for label, choice in strategies.items()
+            for share in shares
+        ]
+
+
+def _study(strategy: Strategy, world: World, score: Score) -> Score:
+    budget, start = world.budget * score.budget_share, time.thread_time()
+    with Study(simulate(world), None, budget=budget, target=world.target, seed=score.seed) as study:
+        try:
+            recommendation = study.run(strategy)
+            end = time.thread_time()
+            score = _judge(recommendation, world, score)
+        except (Exception, SystemExit) as error:
+            end = time.thread_time()
+            score = replace(score, failure=f"{type(error).__name__}: {error}")
+        state = study.state()
+    lost = sum(run.cost for run in state.runs if run.status is Status.TIMEOUT)
+    return replace(
+        score, spend=state.spent / budget, timeouts=lost / budget, cpu_seconds=end - start
+    )
+
+
+def _judge(recommendation: Recommendation, world: World, score: Score) -> Score:
+    truth = world.truth(recommendation.config, world.target)
+    if not math.isfinite(error := abs(recommendation.loss - truth.loss)):
+        raise ValueError("the predicted or the true loss is not a finite number")
+    low, high = recommendation.loss_interval
+    smallest, largest = recommendation.parameters_interval
+    r_squared = None
+    if isinstance(world, ReplayWorld) and recommendation.model and np.ptp(world.held_out.loss):
+        forecast, actual = (
+            recommendation.model.forecast(world.space.final_table)[0],
+            world.held_out.loss,
+        )
+        r_squared = float(1 - np.mean((forecast - actual) ** 2) / actual.var())
+        if not math.isfinite(r_squared):
+            raise ValueError("a forecast of a held-out run is not a finite number")
+    return replace(
+        score,
+        waste=float(truth.waste),
+        excess_loss=float(truth.loss / truth.best_loss - 1),
+        forecast_error=float(error),
+        size_error=abs(math.log(recommendation.config.parameters / truth.best.parameters)),
+        coverage=bool(low <= truth.loss <= high),
+        size_coverage=bool(smallest <= truth.best.parameters <= largest),
+        fits=bool(truth.fits),
+        r_squared=r_squared,
+    )
