@@ -56,7 +56,7 @@ def to_numbers(cells: Sequence[Any], mark: str, scale: float) -> Array:
         plain = cells if mark == "." else [_with_point(cell) for cell in cells]
         if (values := np.array(plain, dtype=float)).ndim == 1:
             with np.errstate(over="ignore"):
-                return values * scale
+                return np.asarray(values * scale)
     return np.array([_number(cell, mark, scale) for cell in cells], dtype=float)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from scaling.errors import InputError
 from scaling.runs.roles import Roles
 from scaling.runs.sheet import STATUSES, UNFINISHED, Sheet
-from scaling.runs.sources import Block, file_blocks, memory_blocks
+from scaling.runs.sources import CUT_OFF, Block, file_blocks, memory_blocks
 from scaling.runs.table import SETTINGS, Array, Mask, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, transformer_parameters
 
@@ -92,8 +92,8 @@ def _read(source: Any, columns: Mapping[str, str] | None, need_loss: bool) -> _R
     else:
         blocks = file_blocks(path, roles, skipped)
     sheet = Sheet(blocks, roles)
-    if not need_loss and skipped["damaged line"]:
-        raise InputError("a line of it is not valid JSON.")
+    if not need_loss and skipped[CUT_OFF]:
+        raise InputError("one of its lines is cut off.")
     return _from_sheet(sheet, skipped, need_loss)
 
 

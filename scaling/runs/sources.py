@@ -23,6 +23,7 @@ HEAD = 100
 """The header is looked for in this many lines."""
 BLOCK = 2048
 """Rows held as text at one time."""
+CUT_OFF = "line cut off"
 DELIMITERS = ",;\t| "
 SUMMARY = re.compile(r"\s*(?:(?:grand )?totals?|sum|average|mean|median)\s*:?\s*", re.IGNORECASE)
 NUMERIC = re.compile(r"\s*[-+']?[.,]?\d")
@@ -57,7 +58,7 @@ def file_blocks(path: Path, roles: Roles, skipped: Counter[str]) -> Iterator[Blo
         objects = [line for line in head if line.strip()][:3]
         is_lines = first[:1] != "[" and len(objects) > 1 and any(map(_is_object, objects))
         if is_json and not is_lines:
-            yield from _document("".join(head) + file.read(), roles)
+            yield from _document(("".join(head) + file.read()).rstrip("`\n "), roles)
             return
         if size > 2 * MAX_ROWS:  # Counting lines is ten times quicker than reading them.
             with _open(path) as again:
@@ -188,26 +189,29 @@ def _with_units(header: list[str], row: list[str], roles: Roles) -> list[str] | 
     return [new if scales(new) else old for old, new in zip(header, joined, strict=True)]
 
 
-def _parse(text: str) -> tuple[Any, str]:
+def _parse(text: str, line: int = 1) -> tuple[Any, str]:
     """The value, or else what is wrong. The exception is dropped: its text may hold a key."""
     try:
         return json.loads(text), ""
     except json.JSONDecodeError as error:
-        return None, f"{error.msg} at line {error.lineno}, column {error.colno}"
+        return None, f"{error.msg} at line {line + error.lineno - 1}, column {error.colno}"
     except (ValueError, RecursionError):
         return None, "a number is too long or the nesting too deep"
 
 
 def _is_object(line: str) -> bool:
-    return line.lstrip().startswith("{") and isinstance(_parse(line)[0], dict)
+    return line.startswith("{") and isinstance(_parse(line.rstrip(", \n"))[0], dict)
 
 
 def _json_lines(lines: Iterable[str], skipped: Counter[str]) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, 1):
-        if isinstance(record := _parse(line)[0], dict):
+        record, problem = _parse(line.rstrip(", \n"), number)
+        if isinstance(record, dict):
             yield number, record
-        elif "{" in line or "}" in line:  # A log that was cut off in the middle of a write.
-            skipped["damaged line"] += 1
+        elif line.count("{") > line.count("}"):  # The writer was killed in the middle of it.
+            skipped[CUT_OFF] += 1
+        elif problem and "{" in line:
+            raise InputError(f"it is not valid JSON Lines ({problem}).")
 
 
 def _document(text: str, roles: Roles) -> Iterator[Block]:
