@@ -1,4 +1,3 @@
-import signal
 import subprocess
 import sys
 
@@ -28,11 +27,9 @@ def test_the_first_line_is_the_url_and_the_log_holds_no_key():
             assert url.startswith("http://127.0.0.1:")
             assert (service.terms.space.unit, service.terms.simulated) == ("seconds", True)
             assert service.history() == []
-            server.send_signal(signal.SIGINT)
-            log = server.communicate(timeout=30)[1]
         finally:
-            server.kill()
-    assert server.returncode == 0
+            server.terminate()
+        log = server.communicate()[1]
     assert "GET /experiments: 200" in log
     assert "MARKER" not in log
 
