@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +13,12 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
-from scaling.errors import InputError, InvalidConfigError, NotIdentifiedError
 from scaling.runs.load import load_runs
-from scaling.runs.table import SETTINGS, Array, Runs
-from scaling.services.flops_space import FLOPS_BUDGET, FLOPS_SPACE, FLOPS_TARGET
+from scaling.runs.table import Array, Runs
 from scaling.services.queue_space import QUEUE_SPACE
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 from simulator.calibration.fit import Problem
-from simulator.calibration.priors import MACHINE, centres, priors_for, varies
+from simulator.calibration.market import open_terms, prepare
+from simulator.calibration.priors import MACHINE, centres, priors_for
 from simulator.worlds.families import Constants
 from simulator.worlds.machine import Machine
 from simulator.worlds.point import Point
@@ -29,7 +27,6 @@ from simulator.worlds.replay import sequence_length
 from simulator.worlds.replies import Steps
 from simulator.worlds.surface import Surface, record
 
-FEWEST_RUNS, FEWEST_SIZES = 8, 3
 FOLDS = 5
 VARIANTS = 48
 RUNS_PER_LEVEL = 130
@@ -43,14 +40,12 @@ FIRST_SCALE, LEAST_SCALE = 0.02, 1e-4
 MAD_TO_SD = 1.4826
 BEST_RUNS, KNEE_REACH = 5, 2.0
 """The exponents may drift from this multiple of the size and length of the best few runs."""
-SIZE_REACH = 4.0
-"""An open world sells sizes this far beyond those on record."""
 UNSEEN_SHIFT = 0.08
 """How far they may drift: published values of β for the Chinchilla runs are this far apart."""
 CLIFF, CLIFF_STEPS = 7.0, 1000.0
 """Runs diverge at 6 to 8 times the best rate (Li et al. 2025), unless they are very short."""
-SLOW = 0.2
-"""A run this much slower than expected is taken to have had a busy machine."""
+OUTLIER = 0.2
+"""A run this much worse than expected has diverged; one this much slower had a busy machine."""
 ACTIVATION_BYTES = (82.0, 110.0)
 """The range that crashes the one recorded queue run that ran out of memory, and no other."""
 
@@ -107,9 +102,9 @@ def calibrate(
     """Fit a world to a file, a data frame or Runs.
 
     Runs that the FLOPs API or the queue API could have trained give a world of that API. Any
-    other table gives one that sells any size, and those of its rate and batch that vary.
+    other table gives one that sells any size, and rate and batch if it sweeps them.
     """
-    runs, space = _prepare(load_runs(source, columns))
+    runs, space = prepare(load_runs(source, columns))
     seq_len = sequence_length(runs) if space == "open" else MARKETS[space].space.seq_len
     point, rng = Point.of(runs, seq_len), default_rng(seed)
     fixed = _knees(runs, point) | ({"rate_pull": 1.0} if space == "flops" else {})
@@ -125,15 +120,15 @@ def calibrate(
     ranges = {name: [-UNSEEN_SHIFT, UNSEEN_SHIFT] for name in ("alpha_shift", "beta_shift")}
     if point.rate is not None:
         misses = point.rate - Surface.of(constants).best_rate(point)
-        survived = misses[np.exp(point.steps) >= CLIFF_STEPS]
+        survived = misses[(np.exp(point.steps) >= CLIFF_STEPS) & (fits[0].misses > -OUTLIER)]
         # Half as much again, so that no variant's best rate turns a recorded run into a failure.
         cliff = max(CLIFF, 1.5 * math.exp(survived.max(initial=0)))
         constants |= {"cliff": cliff, "cliff_steps": CLIFF_STEPS}
     if space == "queue":
         constants["time_noise"] = _noise(point, fits[1].misses)
-        constants["slow_share"] = float(np.mean(fits[1].misses < -SLOW))
+        constants["slow_share"] = float(np.mean(fits[1].misses < -OUTLIER))
         ranges["activation_bytes"] = list(ACTIVATION_BYTES)
-    terms = _open_terms(runs, seq_len) if space == "open" else {}
+    terms = open_terms(runs, seq_len) if space == "open" else {}
     recipe = Recipe(constants, space, terms, drawn, ranges)
     return Calibration(recipe, runs, fits[0].held_out, fits[1].held_out if fits[1:] else None)
 
@@ -188,67 +183,6 @@ def _seconds(constants: Constants, runs: Runs) -> Array:
     return np.asarray(record(Machine, constants).seconds(Point.of(runs, QUEUE_SPACE.seq_len)))
 
 
-def _prepare(runs: Runs) -> tuple[Runs, str]:
-    """The name of the space that suits the runs, and the runs without what it does not model."""
-    sizes = len(np.unique(runs.parameters))
-    if len(runs) < FEWEST_RUNS or min(sizes, len(np.unique(runs.tokens))) < FEWEST_SIZES:
-        raise NotIdentifiedError(
-            f"A world needs at least {FEWEST_RUNS} runs over {FEWEST_SIZES} sizes and "
-            f"{FEWEST_SIZES} token counts; this table has {len(runs)} runs over {sizes} sizes."
-        )
-    if not np.isfinite(runs.loss).all():
-        raise InputError("Every run needs a loss before a world can be fitted to it.")
-    columns = runs.columns()
-    complete = {name for name, column in columns.items() if np.isfinite(column).all()}
-    if complete.issuperset(SETTINGS):
-        if _sold_by_flops_api(runs):
-            return runs, "flops"
-        if (
-            "seconds" in complete
-            and all(
-                np.isin(columns[name], allowed).all()
-                for name, allowed in (
-                    ("d_model", QUEUE_SPACE.widths),
-                    ("num_layers", QUEUE_SPACE.layers),
-                )
-            )
-            and sequence_length(runs) == QUEUE_SPACE.seq_len
-        ):
-            return runs, "queue"
-    unused: dict[str, Any] = dict.fromkeys(SETTINGS)
-    unused |= {n: columns[n] for n in ("batch_size", "learning_rate") if varies(columns.get(n))}
-    flops = FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens
-    return replace(runs, flops=flops, **unused), "open"
-
-
-def _sold_by_flops_api(runs: Runs) -> bool:
-    try:
-        for row in range(len(runs)):
-            FLOPS_SPACE.check(runs.config(row))
-    except InvalidConfigError:
-        return False
-    return True
-
-
-def _open_terms(runs: Runs, seq_len: int) -> dict[str, Any]:
-    """The budget buys the largest run twice, and the target is as far beyond it as the API's."""
-    budget = 2 * float(runs.flops.max())
-    terms: dict[str, Any] = {
-        "budget": budget,
-        "target": budget * FLOPS_TARGET / FLOPS_BUDGET,
-        "parameters": [
-            float(runs.parameters.min()) / SIZE_REACH,
-            float(runs.parameters.max()) * SIZE_REACH,
-        ],
-        "seq_len": seq_len,
-    }
-    if runs.learning_rate is not None:
-        terms["learning_rates"] = [float(runs.learning_rate.min()), float(runs.learning_rate.max())]
-    if runs.batch_size is not None:
-        terms["batch_sizes"] = np.unique(np.ceil(runs.batch_size)).astype(int).tolist()
-    return terms
-
-
 def _shapes(runs: Runs) -> NDArray[np.intp]:
     """A number for each distinct shape, or each distinct size where shapes are unknown."""
     depth = np.zeros(len(runs)) if runs.num_layers is None else runs.num_layers
@@ -266,9 +200,11 @@ def _thin(runs: Runs, rng: Generator) -> NDArray[np.intp]:
 def _noise(point: Point, misses: Array) -> float:
     """The scatter between close neighbours, which share most of their misfit."""
     # The largest runs are those that a study leans on.
-    large = np.argsort(point.size + point.tokens)[-2 * INDEPENDENT_RUNS :]
+    large = np.argsort(point.size + point.tokens)[-min(len(misses) // 2, 2 * INDEPENDENT_RUNS) :]
     places = np.column_stack([part[large] for part in point if np.ndim(part)])
     distances, pairs = KDTree(places).query(places, k=2)
     close = distances[:, 1] <= np.median(distances[:, 1])
     gaps = np.diff(misses[large][pairs[close]])
-    return MAD_TO_SD * float(min(np.median(np.abs(gaps)) / math.sqrt(2), np.median(np.abs(misses))))
+    return MAD_TO_SD * float(
+        min(np.median(np.abs(gaps)) / math.sqrt(2), np.median(np.abs(misses[large])))
+    )

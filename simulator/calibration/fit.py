@@ -49,7 +49,7 @@ class Problem:
         start: Array | None = None,
         shift: Array | float = 0.0,
     ) -> Array:
-        """Minimise a soft-L1 loss that turns linear at `scale`, with the priors moved by `shift`."""
+        """Minimise a soft-L1 loss that turns linear at `scale`, the priors moved by `shift`."""
         root = np.sqrt(weights)
 
         def residuals(z: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaling.runs.table import Array, Runs
+from scaling.runs.table import Runs
 from scaling.services.space import USUAL_ASPECT
 from simulator.worlds.machine import Machine
 from simulator.worlds.point import Point
@@ -17,6 +17,8 @@ from simulator.worlds.surface import Start
 
 FLOOR_SHARE = 0.6
 """The floor is expected near this share of the lowest loss seen."""
+WIDE_RANGE = 1.5
+"""A table whose losses differ by more than this factor is taken to hold very short runs."""
 
 
 class Prior(NamedTuple):
@@ -101,12 +103,14 @@ def priors_for(runs: Runs, space: str) -> Priors:
         "coupling": Prior(0.9, 0.25),
         "cross": _signed(0.0, 0.01),
     }
-    rate, batch = varies(runs.learning_rate), varies(runs.batch_size)
+    rate, batch = runs.learning_rate is not None, runs.batch_size is not None
     priors |= (RATE if rate else {}) | (BATCH if batch else {})
     if rate and batch:
         priors["rate_batch"] = _signed(0.2, 0.15)
     if space != "open":
         priors |= RATE | BATCH | SHAPE | START | (FLOPS_API if space == "flops" else {})
+    elif runs.loss.max() > WIDE_RANGE * lowest:
+        priors |= {name: START[name] for name in ("S", "gamma", "late_gamma", "steps_width")}
     return priors
 
 
@@ -114,8 +118,3 @@ def centres(point: Point) -> dict[str, tuple[str, float]]:
     """For each coefficient, its exponent and the middle of its variable in logarithms."""
     size, tokens, steps = (float(np.median(x)) for x in (point.size, point.tokens, point.steps))
     return {"A": ("alpha", size), "B": ("beta", tokens), "S": ("gamma", steps)}
-
-
-def varies(column: Array | None) -> bool:
-    """Whether every run has the setting, and not all the same one."""
-    return column is not None and bool(np.isfinite(column).all() and np.ptp(column) > 0)

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-import loky
+import loky  # type: ignore[import-untyped, unused-ignore]
 from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, ScalingError
@@ -76,7 +76,7 @@ def _label(strategies: Choice | Sequence[Choice] | Mapping[str, Choice]) -> dict
         return dict(strategies)
     single = isinstance(strategies, str) or not isinstance(strategies, Sequence)
     choices: Any = [strategies] if single else strategies
-    labelled, seen = {}, Counter[str]()
+    labelled, seen = dict[str, Choice](), Counter[str]()
     for choice in choices:
         kind = type(load_strategy(choice)).__name__
         if isinstance(choice, str):

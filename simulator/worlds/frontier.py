@@ -88,7 +88,7 @@ class Frontier:
             if misses[-1] == len(amounts) - 1:
                 break
             low, high = amounts[misses[-1]], amounts[misses[-1] + 1]
-        return float(high)
+        return min(float(high), compute)
 
     def _select(self, rows: Values) -> Point:
         return Point(*(part[rows] if np.ndim(part) else part for part in self._point))

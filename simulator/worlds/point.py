@@ -26,7 +26,7 @@ class Point(NamedTuple):
     head_dim: Values
     batch: Values
     """In tokens, so that tokens − batch is the number of steps."""
-    rate: Values | None
+    rate: Values
     """None stands for the best rate."""
 
     @classmethod

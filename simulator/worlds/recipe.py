@@ -3,7 +3,7 @@
 import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,7 @@ class Recipe:
         usual, terms = MARKETS[self.space], dict(self.terms)
         budget, target = terms.pop("budget", usual.budget), terms.pop("target", usual.target)
         limits: dict[str, Any] = {k: tuple(v) if k in LIST_KEYS else v for k, v in terms.items()}
-        space = Space(**{"parameters": usual.space.parameters} | limits) if limits else usual.space
+        space = replace(usual.space, **limits) if limits else usual.space
         return Market(space, float(budget), float(target))
 
     def draw(self, rng: Generator, seed: int) -> Constants:
@@ -71,7 +71,7 @@ class Recipe:
         """
         if self.variants and not seed:
             return dict(self.constants)
-        drawn = {name: rng.uniform(*ends) for name, ends in self.ranges.items()}
+        drawn = {name: rng.uniform(low, high) for name, (low, high) in self.ranges.items()}
         if not self.variants:
             return settings(rng) | dict(self.constants) | drawn
         choice = rng.integers(len(next(iter(self.variants.values()))))

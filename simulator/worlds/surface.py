@@ -165,6 +165,12 @@ class Start:
     onset_width: float = 0.0
     onset_rate: float = 0.0
 
+    def progress(self, loss: float) -> float:
+        """How much of the first drop is done. Runs that have barely begun hardly differ."""
+        if not self.onset or loss <= self.plateau:
+            return 1.0
+        return (self.ceiling - loss) / (self.ceiling - self.plateau) if loss < self.ceiling else 0.0
+
     def apply(self, point: Point, rate_miss: Values, floor: float, reducible: Values) -> Values:
         """The whole loss."""
         width, slowing = point.width - WIDTH, 0.0

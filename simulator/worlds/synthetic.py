@@ -72,7 +72,8 @@ class SyntheticWorld:
         key = self.seed, run.parameters, run.tokens, run.d_model, run.num_heads, run.batch_size
         noise = self._noise.factor(*key, run.learning_rate)
         diverged = self.surface.diverges(point)
-        loss = noise * float(self.surface.start.ceiling if diverged else self.surface.loss(point))
+        loss = float(self.surface.start.ceiling if diverged else self.surface.loss(point))
+        loss *= noise ** self.surface.start.progress(loss)
         if (machine := self._machine) is None:
             return Outcome(Status.COMPLETED, loss)  # The FLOPs API has no way to report a failure.
         if machine.out_of_memory(point):

@@ -1,0 +1,79 @@
+"""Which kind of service a table of runs came from, and what a world fitted to it sells."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scaling.errors import InvalidConfigError, NotIdentifiedError
+from scaling.runs.table import SETTINGS, Array, Runs
+from scaling.services.flops_space import FLOPS_BUDGET, FLOPS_SPACE, FLOPS_TARGET
+from scaling.services.queue_space import QUEUE_SPACE
+from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from simulator.worlds.replay import sequence_length
+
+FEWEST_RUNS, FEWEST_SIZES = 8, 3
+SIZE_REACH = 4.0
+"""An open world sells sizes this far beyond those on record."""
+
+
+def prepare(runs: Runs) -> tuple[Runs, str]:
+    """The name of the space that suits the runs, and the runs without what it does not model."""
+    sizes, lengths = len(np.unique(runs.parameters)), len(np.unique(runs.tokens))
+    if len(runs) < FEWEST_RUNS or min(sizes, lengths) < FEWEST_SIZES:
+        raise NotIdentifiedError(
+            f"A world needs at least {FEWEST_RUNS} runs over {FEWEST_SIZES} sizes and "
+            f"{FEWEST_SIZES} token counts; this table has {len(runs)} runs over {sizes} sizes and "
+            f"{lengths} token counts."
+        )
+    columns = runs.columns()
+    complete = {name for name, column in columns.items() if np.isfinite(column).all()}
+    if complete.issuperset(SETTINGS):
+        if _sold_by_flops_api(runs):
+            return runs, "flops"
+        sold = np.isin(columns["d_model"], QUEUE_SPACE.widths)
+        sold &= np.isin(columns["num_layers"], QUEUE_SPACE.layers)
+        if "seconds" in complete and sold.all() and sequence_length(runs) == QUEUE_SPACE.seq_len:
+            return runs, "queue"
+    unused: dict[str, Any] = dict.fromkeys(SETTINGS)
+    unused |= {
+        n: columns[n]
+        for n in ("batch_size", "learning_rate")
+        if n in complete and _swept(runs, columns[n])
+    }
+    flops = FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens
+    return replace(runs, flops=flops, **unused), "open"
+
+
+def _swept(runs: Runs, setting: Array) -> bool:
+    """Whether two runs of one size and length differ in it. If not, its effect cannot be seen."""
+    sizes = np.column_stack([runs.parameters, runs.tokens])
+    return len(np.unique(np.column_stack([sizes, setting]), axis=0)) > len(np.unique(sizes, axis=0))
+
+
+def _sold_by_flops_api(runs: Runs) -> bool:
+    try:
+        for row in range(len(runs)):
+            FLOPS_SPACE.check(runs.config(row))
+    except InvalidConfigError:
+        return False
+    return True
+
+
+def open_terms(runs: Runs, seq_len: int) -> dict[str, Any]:
+    """The budget buys the largest run twice, and the target is as far beyond it as the API's."""
+    budget = 2 * float(runs.flops.max())
+    terms: dict[str, Any] = {
+        "budget": budget,
+        "target": budget * FLOPS_TARGET / FLOPS_BUDGET,
+        "parameters": [
+            float(runs.parameters.min()) / SIZE_REACH,
+            float(runs.parameters.max()) * SIZE_REACH,
+        ],
+        "seq_len": seq_len,
+    }
+    if runs.learning_rate is not None:
+        terms["learning_rates"] = [float(runs.learning_rate.min()), float(runs.learning_rate.max())]
+    if runs.batch_size is not None:
+        terms["batch_sizes"] = np.unique(np.ceil(runs.batch_size)).astype(int).tolist()
+    return terms
