@@ -135,7 +135,7 @@ def _from_sheet(sheet: Sheet, skipped: Counter[str], need_loss: bool) -> _Rows:
     sized = _positive(parameters) & _positive(tokens) & _positive(flops)
     faults = {} if status is None else {name: status == n for n, name in enumerate(STATUSES)}
     wanted = ~np.any(list(faults.values()), axis=0) | np.full(sheet.length, not need_loss)
-    for role in SIZES:
+    for role in filter(sheet.has_numbers, SIZES):
         sheet.check_readable(role, wanted & (sized | ~np.isnan(loss) | (not need_loss)))
     if not need_loss:
         if not sized.all():
@@ -169,13 +169,8 @@ def _sizes(sheet: Sheet, optional: Mapping[str, Array]) -> tuple[Array, Array, A
     blank = np.full(sheet.length, np.nan)
     n, d = (sheet.pick(role, needed=True) for role in SIZES[:2])
     c = sheet.pick("flops", needed=n is None or d is None)
-    if (
-        n is not None
-        and d is not None
-        and c is not None
-        and sheet.name("flops").lower() == "budget"
-    ):
-        c = None  # Only the nominal level, where the real compute is known.
+    if n is not None and d is not None and c is not None and sheet.is_last_resort("flops"):
+        c = None  # A bare `budget` is only the nominal level, and the real compute is known.
     width, depth, steps, batch, length = (
         optional.get(role, blank)
         for role in ("d_model", "num_layers", "steps", "batch_size", "seq_len")

@@ -93,9 +93,9 @@ class Roles:
             for role, choice in self.chosen.items()
             if choice and _words(choice) in map(_words, (name, name.rpartition(".")[2]))
         }
-        if own:
-            return own
-        return {role: match for role, match in _recognise(name).items() if role not in self.chosen}
+        known = {role: match for role, match in _recognise(name).items() if role not in self.chosen}
+        # Only the compute and its nominal level can share a column.
+        return own | known if not own or {*own, *known} == {"flops", "budget"} else own
 
     def count(self, names: Iterable[str]) -> int:
         """How many of the names mean something, which tells a header from a title."""

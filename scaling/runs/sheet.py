@@ -12,7 +12,7 @@ import numpy as np
 
 from scaling.errors import InputError
 from scaling.runs.cells import decimal_marks, is_ambiguous, is_blank, to_numbers
-from scaling.runs.roles import TEXT_ROLES, Match, Roles
+from scaling.runs.roles import NAMES, TEXT_ROLES, Match, Roles
 from scaling.runs.sources import Block, check_rows
 from scaling.runs.table import Array, Mask
 
@@ -70,6 +70,14 @@ class Sheet:
 
     def has(self, role: str) -> bool:
         return role in self._columns
+
+    def has_numbers(self, role: str) -> bool:
+        """Whether the picked column holds any; `model_size` may hold only labels."""
+        return any(not np.isnan(part).all() for c in self._used[role] for _, part in c.parts)
+
+    def is_last_resort(self, role: str) -> bool:
+        """Whether the picked column has the weakest of the role's names."""
+        return self._used[role][0].match.rank[0] == len(NAMES[role]) - 1
 
     def name(self, role: str) -> str:
         return self._used[role][0].name

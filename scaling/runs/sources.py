@@ -109,17 +109,7 @@ def _open(path: Path) -> TextIO:
 def _delimited(
     head: list[str], rest: TextIO, roles: Roles, skipped: Counter[str]
 ) -> Iterator[Block]:
-    def cells(start: int, delimiter: str) -> list[str]:
-        return next(csv.reader([head[start][:100_000]], delimiter=delimiter, skipinitialspace=True))
-
-    def merit(choice: tuple[int, str]) -> tuple[int, bool]:
-        row = cells(*choice)
-        if choice[1] == " " and roles.count(row) < 0.7 * len(row):  # A sentence.
-            return 0, False
-        return roles.count(c.strip() for c in row if not NUMERIC.match(c)), len(row) > 1
-
-    start, delimiter = max(((n, d) for n in range(len(head)) for d in DELIMITERS), key=merit)
-    header = _distinct(cells(start, delimiter))
+    start, delimiter, header = _find_header(head, roles)
     lines = chain(head[start + 1 :], rest)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
@@ -145,7 +135,7 @@ def _delimited(
                     continue
                 if len(words) < 2 or words[0][0] == "#" or _distinct(row) == header:
                     continue
-            if row[0][:1] == "#" and not NUMERIC.match(row[0][1:]):
+            if row[0][:1] == "#" and not row[0][1:2].isdigit():
                 continue
             if SUMMARY.fullmatch(row[0]):
                 skipped["summary row"] += 1
@@ -166,6 +156,27 @@ def _delimited(
     except csv.Error as error:
         raise InputError(f"the row after line {line} has a stray quote ({error}).") from None
     yield block()
+
+
+def _find_header(head: list[str], roles: Roles) -> tuple[int, str, list[str]]:
+    """The line and delimiter that give the most known names, above the first row of numbers."""
+    best, found = (-1, False), (0, ",", list[str]())
+    for number, line in enumerate(head):
+        line = re.sub(r"^# +(?=\w)", "", line[:100_000])  # As numpy.savetxt writes a header.
+        for delimiter in DELIMITERS:
+            row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [cell.strip() for cell in row if not NUMERIC.match(cell)]
+            if best[0] > 1 and delimiter == found[1] and len(row) - len(names) > 1:
+                return found
+            known = roles.count(names)
+            if delimiter == " " and known < 0.7 * len(row):  # A sentence.
+                continue
+            # Of two equal lines the later wins, as a remark stands above the header.
+            if (merit := (known, len(row) > 1)) > best or (
+                merit == best and known > 1 and number > found[0]
+            ):
+                best, found = merit, (number, delimiter, _distinct(row))
+    return found
 
 
 def _distinct(row: list[str]) -> list[str]:

@@ -169,9 +169,12 @@ def _explain(error: ValidationError) -> str:
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     place = ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        known = [*TrainerFile.model_fields, *(f"space.{name}" for name in SpaceTable.model_fields)]
-        near = difflib.get_close_matches(place.lower(), known, 1)
-        return f"{place} is not a setting" + (f" (is {near[0]} meant?)" if near else "")
+        homes = dict.fromkeys(TrainerFile.model_fields, "above")
+        homes |= dict.fromkeys(SpaceTable.model_fields, "under")
+        if (name := str(fault["loc"][-1])) in homes:
+            return f"{name} belongs {homes[name]} the line [space]"
+        near = difflib.get_close_matches(name.lower(), homes, 1)
+        return f"{place!r} is not a setting" + (f" (is {near[0]} meant?)" if near else "")
     if fault["type"] == "missing":
         return f"{place} is missing"
     if fault["type"] == "model_type":

@@ -1,0 +1,293 @@
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from scaling.errors import BudgetError, InputError, InvalidConfigError, LedgerError, ServiceError
+from scaling.runs.load import load_runs
+from scaling.runs.record import Config, Status
+from scaling.services.space import Space
+from scaling.services.trainer import FunctionTrainer, open_trainer
+from scaling.strategies.base import Proposal
+from scaling.study.loop import Study
+
+# Each start leaves a line in `starts`. `gate()` holds a run until the file `go` exists.
+PRELUDE = """
+import json, os, sys, time
+config = json.load(sys.stdin)
+with open("starts", "a") as file:
+    print(config["parameters"], file=file)
+def gate():
+    for _ in range(3000):
+        if os.path.exists("go"):
+            return
+        time.sleep(0.01)
+"""
+SPACE = "[space]\nparameters = [1, 1e9]\n"
+AMOUNTS = "budget = 1e6\ntarget = 1e7\n"
+
+
+def config(size, **settings):
+    return Config(float(size), 100.0, 600.0 * size, **settings)
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    def trainer(body="print(3.5)", settings=AMOUNTS, *, words=(), program="{python}", space=SPACE):
+        (tmp_path / "train.py").write_text(PRELUDE + body)
+        command = json.dumps([program, "-S", "train.py", *words])
+        (tmp_path / "trainer.toml").write_text(f"command = {command}\n{settings}\n{space}")
+        return open_trainer(tmp_path / "trainer.toml", tmp_path / "study")
+
+    yield trainer
+    (tmp_path / "go").touch()
+
+
+def finish(service, *configs):
+    runs = [service.submit(config) for config in configs]
+    while pending := [run for run in runs if run.status.pending]:
+        news = {run.config: run for run in service.collect(pending)}
+        runs = [news.get(run.config, run) for run in runs]
+    return runs
+
+
+def starts(folder):
+    return sorted(map(int, (folder / "starts").read_text().split()))
+
+
+def until(condition):
+    for _ in range(3000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("it never happened")
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "expected"),
+    [
+        ("""print('{"loss": 9}\\n0: {"loss": 3.5, "step": 2}\\nJob done')""", "completed", 3.5),
+        ("print('step 1\\n3.5')", "completed", 3.5),
+        (
+            "print(9); json.dump({'loss': 3.5}, open(config['result'], 'w'), indent=1)",
+            "completed",
+            3.5,
+        ),
+        ("print(json.dumps({'loss': float('nan')}))", "diverged", "nan"),
+        ("print(3.5); raise MemoryError('no room')", "crashed", "status 1: MemoryError: no room"),
+        ("os.kill(os.getpid(), 9)", "crashed", "signal 9"),
+        ("print('done')", "crashed", "no loss"),
+        ("print(-1)", "crashed", "not positive"),
+    ],
+)
+def test_how_a_run_ends(trainer, body, status, expected):
+    service = trainer(body)
+    (run,) = finish(service, config(1))
+    assert run.status == status
+    assert run.loss == expected if status == "completed" else expected in run.note
+    assert run.cost == service.used() == 600
+
+
+def test_arguments_reach_the_command_as_text_and_output_is_kept(trainer, tmp_path, monkeypatch):
+    monkeypatch.setenv("CS336_API_KEY", "marker")
+    words = ["$(touch x); *", "--n={parameters}", "{json}", "{config}", "{other}"]
+    body = (
+        "print(json.dumps([*sys.argv[1:], os.getenv('CS336_API_KEY')]), file=sys.stderr); print(2)"
+    )
+    (run,) = finish(trainer(body, words=words), config(7))
+    folder = tmp_path / "study" / "runs" / run.ticket
+    text, size, inline, path, other, key = json.loads((folder / "stderr.log").read_text())
+    assert (text, size, other, key) == (words[0], "--n=7", "{other}", None)
+    assert json.loads(inline) == json.loads(Path(path).read_text())
+
+
+def test_a_hang_is_a_failed_run_and_its_workers_end(trainer):
+    service = trainer("os.fork(); print(3.5); gate()", AMOUNTS + "hang_seconds = 0.3")
+    (run,) = finish(service, config(1))
+    assert (run.status, run.loss) == (Status.CRASHED, None)
+    assert "hung" in run.note
+
+
+def test_seconds_are_charged_as_used_up_to_the_limit(trainer):
+    body = "config['parameters'] == 2 and gate(); print(3.5)"
+    service = trainer(body, AMOUNTS + "unit = 'seconds'", space=SPACE + "max_seconds = [0.1, 99]")
+    quick, slow = finish(service, config(1, max_seconds=60.0), config(2, max_seconds=0.2))
+    assert (quick.status, quick.cost) == (Status.COMPLETED, quick.seconds)
+    assert (slow.status, slow.cost, slow.loss) == (Status.TIMEOUT, 0.2, None)
+    assert service.used() == quick.cost + 0.2
+
+
+def test_only_so_many_run_at_once_whoever_submits(trainer, tmp_path):
+    first, second = (trainer("gate(); print(3.5)", AMOUNTS + "parallel = 2") for _ in range(2))
+    runs = [service.submit(config(n)) for n in (1, 2, 3) for service in (first, second)]
+    assert [run.status for run in runs] == [Status.RUNNING] * 4 + [Status.QUEUED] * 2
+    assert second.used() == 3600
+    with pytest.raises(BudgetError):
+        first.submit(config(1666))
+    (tmp_path / "go").touch()
+    assert [run.loss for run in finish(second, *map(config, (1, 2, 3)))] == [3.5] * 3
+    assert starts(tmp_path) == [1, 2, 3]
+
+
+STUDY = """
+from scaling.runs.record import Config
+from scaling.services.trainer import open_trainer
+from scaling.strategies.base import Proposal
+from scaling.study.loop import Study
+configs = tuple(Config(n, 100.0, 600 * n) for n in (1.0, 2.0))
+Study(open_trainer("trainer.toml", "study"), "study").buy_round(Proposal(configs, ""), "")
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_run_outlives_the_study(trainer, tmp_path, stop):
+    service = trainer("gate(); print(3.5)")
+    with subprocess.Popen(
+        [sys.executable, "-c", STUDY],
+        cwd=tmp_path,
+        start_new_session=True,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as study:
+        until(lambda: len(service.history()) == 2 and (tmp_path / "starts").exists())
+        os.killpg(study.pid, stop)
+    assert [run.status for run in service.history()] == [Status.RUNNING, Status.QUEUED]
+    (tmp_path / "go").touch()
+    until(lambda: service.history()[0].loss)
+    with Study(
+        open_trainer(tmp_path / "trainer.toml", tmp_path / "study"), tmp_path / "study"
+    ) as study:
+        study.wait()
+        assert study.spent == 1800
+    assert starts(tmp_path) == [1, 2]
+    assert list(load_runs(tmp_path / "study").loss) == [3.5, 3.5]
+
+
+@pytest.mark.parametrize(("stop", "loss"), [(signal.SIGKILL, 3.5), (signal.SIGTERM, None)])
+def test_a_stopped_supervisor_never_starts_the_run_again(trainer, tmp_path, stop, loss):
+    service = trainer("gate(); print(3.5, file=open(config['result'], 'w'), flush=True)")
+    run = service.submit(config(1))
+    until(lambda: (tmp_path / "starts").exists() and starts(tmp_path))
+    os.kill(int((tmp_path / "study" / "runs" / run.ticket / "started").read_text()), stop)
+    if loss:
+        assert service.submit(config(1)).status is Status.RUNNING
+        (tmp_path / "go").touch()
+    assert finish(service, config(1))[0].loss == loss
+    assert starts(tmp_path) == [1]
+
+
+def test_a_command_that_cannot_start_costs_nothing(trainer):
+    service = trainer(program="./no-such-program")
+    with pytest.raises(InvalidConfigError, match=r"no-such-program.*No such file"):
+        service.submit(config(1))
+    assert (service.used(), service.history()) == (0, [])
+
+
+def test_a_trainer_that_never_worked_costs_nothing_and_can_be_mended(trainer, tmp_path):
+    proposal = Proposal(tuple(map(config, (1, 2, 3))), "")
+    broken = trainer("import no_such_module")
+    with (
+        Study(broken, tmp_path / "study") as study,
+        pytest.raises(ServiceError, match="no_such_module"),
+    ):
+        study.buy_round(proposal, "")
+    assert broken.used() == 0
+    with Study(trainer(words=["--mended"]), tmp_path / "study") as study:
+        study.buy_round(proposal, "")
+        assert [run.loss for run in study.record().runs] == [3.5] * 3
+        assert study.spent == 3600
+
+
+def test_crashes_are_charged_once_any_run_works(trainer):
+    service = trainer("assert config['parameters'] == 4; print(3.5)")
+    runs = finish(service, *map(config, (1, 2, 3, 4)))
+    assert [run.status for run in runs] == [Status.CRASHED] * 3 + [Status.COMPLETED]
+    assert service.used() == 6000
+
+
+def test_harmless_edits_keep_the_study_and_others_do_not(trainer):
+    service = trainer()
+    finish(service, config(1))
+    edited = trainer(
+        settings="budget = '9M'\ntarget = 1\nparallel = 3", space=SPACE.replace("9", "8")
+    )
+    assert (edited.terms.identity, edited.history()) == (service.terms.identity, service.history())
+    assert trainer(space=SPACE + "seq_len = 64").terms.identity != service.terms.identity
+    with pytest.raises(InputError, match="another command"):
+        trainer(words=["--other-data"])
+
+
+def test_a_damaged_record_is_named(trainer, tmp_path):
+    (run,) = finish(trainer(), config(1))
+    (tmp_path / "study" / "runs" / run.ticket / "ended.json").write_text("{")
+    with pytest.raises(LedgerError, match=r"ended\.json is damaged"):
+        trainer()
+
+
+def test_shapes_and_steps_come_from_the_file(trainer):
+    space = (
+        "[space]\nd_model = {min = 32, max = 96, step = 32}\nnum_layers = [4, 2]\nhead_dim = 32\n"
+    )
+    service = trainer(
+        "print(config['steps'])", "budget = 1e12\ntarget = 1", space=space + "batch_size = 8"
+    )
+    built = service.terms.space.build(12 * 2 * 64**2, 1e10)
+    assert (built.d_model, built.num_layers, built.num_heads) == (64, 2, 2)
+    assert finish(service, built)[0].loss * 8 * 512 == built.tokens
+
+
+GOOD = 'command = ["x"]\n' + AMOUNTS + SPACE
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (GOOD.replace('["x"]', '"python x.py"'), "in command, write it as a list"),
+        (GOOD.replace('"x"', '"{d_model}"'), "uses {d_model}"),
+        (GOOD.replace("budget", "budgte"), r"'budgte' is not a setting \(is budget meant"),
+        (GOOD.replace("target = 1e7", ""), "target is missing"),
+        (GOOD.replace("1e6", "nan"), "in budget, 'nan' is not a positive number"),
+        (GOOD.replace("[1, 1e9]", "[9, 1]"), r"in space.parameters, write it as \[lowest"),
+        (GOOD + "parallel = 2", "parallel belongs above"),
+        (GOOD + "d_model = 64", "either d_model and num_layers, or parameters"),
+        (GOOD + "batch_size = {min = 1, max = 1e15}", "from 1 to 1024 values"),
+        ("unit = 'hours'\n" + GOOD, "'flops' or 'seconds'"),
+        (
+            GOOD.replace("parameters = [1, 1e9]", "d_model = 9\nnum_layers = 1\nnum_heads = 2"),
+            "heads",
+        ),
+        ("command = [", "not valid TOML"),
+    ],
+)
+def test_a_bad_file_gets_one_sentence(tmp_path, text, message):
+    (tmp_path / "t.toml").write_text(text)
+    with pytest.raises(InputError, match=message) as caught:
+        open_trainer(tmp_path / "t.toml", tmp_path)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_function_may_fail_in_every_way(tmp_path):
+    release, calls = threading.Event(), []
+    endings = [lambda: 3.5, lambda: math.nan, lambda: 1 / 0, lambda: None, sys.exit, release.wait]
+
+    def train(config):
+        calls.append(config)
+        return endings[int(config.parameters) - 1]()
+
+    space = Space(unit="seconds", parameters=(1, 9), max_seconds=(0.01, 99))
+    configs = [config(n, max_seconds=60.0) for n in range(1, 7)]
+    configs[-1] = replace(configs[-1], max_seconds=0.05)
+    runs = finish(FunctionTrainer(train, space, 1e3, 1e4, folder=tmp_path, parallel=2), *configs)
+    release.set()
+    assert [run.status for run in runs] == ["completed", "diverged", *["crashed"] * 3, "timeout"]
+    assert "ZeroDivisionError" in runs[2].note
+    assert finish(FunctionTrainer(train, space, 1e3, 1e4, folder=tmp_path), *configs) == runs
+    assert len(calls) == 6
