@@ -31,8 +31,8 @@ NAMES: dict[str, tuple[str, ...]] = {
         r"data|dataset",
     ),
     "flops": (
-        rf"{_TRAINING}(?:flops?|compute|compute flops?|flos)(?: total)?",
-        r"c|(?:compute|flops?) budget(?: flops?)?|budget flops?",
+        rf"{_TRAINING}(?:flops?|compute|compute flops?|flos)(?: total| count)?",
+        r"c|model flops|(?:compute|flops?) budget(?: flops?)?|budget flops?",
         r"budget",
     ),
     "loss": (
@@ -154,6 +154,7 @@ def _without_unit(text: str, role: str) -> tuple[str, float]:
         if prefixed := re.search(rf"\b({'|'.join(_SI)}) ?flop", text):
             text, scale = text.replace(prefixed[0], "flop"), _SI[prefixed[1]]
         text = re.sub(r"\b(c|flops?|budget)( 1e\d+)? (?:in )?flops?$", r"\1\2", text)
+    text = re.sub(r"^([mbt]|[mb]illions?)(?: of)? (tokens|param\w*)$", r"\2 \1", text)
     units = _TIMES if role == "seconds" else _MAGNITUDES
     if unit := re.fullmatch(
         rf"(.+?) (?:in )?({'|'.join(units)}|1e\d\d?)s?(?: tokens| params)?", text

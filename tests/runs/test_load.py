@@ -55,6 +55,7 @@ SAVED = {
     "suffixes": "N,D,loss\n125M,2.5B,3.125\n1.3 B,26 billion,2.5\n70b,1.4×10^12,1.95\n",
     "header units": "params (M),tokens_B,loss (nats)\n125,2.5,3.125\n1300,26,2.5\n70B,1400,1.95\n",
     "remark": "N (non-embedding; millions),D [1e9],loss\n125,2.5,3.125\n1300,26,2.5\n7e4,1400,1.95",
+    "leading units": "M params,Billion tokens,loss\n125,2.5,3.125\n1300,26,2.5\n7e4,1400,1.95",
     "units row": "N,D,loss\nmillions,(B),nats\n125,2.5,3.125\n1300,26,2.5\n70000,1400,1.95\n",
     "thousands": 'N,D,loss\n"125,000,000",2 500 000 000,3.125\n'
     "1_300_000_000,26e9,2.5\n7e10,1.4T,1.95",

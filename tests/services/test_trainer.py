@@ -1,5 +1,6 @@
 import json
 import math
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -291,3 +292,21 @@ def test_a_function_may_fail_in_every_way(tmp_path):
     assert "ZeroDivisionError" in runs[2].note
     assert finish(FunctionTrainer(train, space, 1e3, 1e4, folder=tmp_path), *configs) == runs
     assert len(calls) == 6
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
+def test_workers_that_a_function_forks_do_not_block_the_study(tmp_path):
+    workers = []
+
+    def train(config):
+        worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,))
+        worker.start()
+        workers.append(worker)
+        return 3.5
+
+    service = FunctionTrainer(train, Space(parameters=(1, 9)), 1e6, 1e7)
+    runs = finish(service, *map(config, (1, 2, 3)))
+    alive = [worker.is_alive() for worker in workers]
+    for worker in workers:
+        worker.kill()
+    assert ([run.loss for run in runs], alive) == ([3.5] * 3, [True] * 3)

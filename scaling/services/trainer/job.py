@@ -36,13 +36,17 @@ ORPHAN_SECONDS = 60.0
 
 
 @contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[int]:
-    """Hold a lock, as a descriptor that a child can inherit; BlockingIOError if it is taken."""
+def locked(path: Path, *, wait: bool = True, hand_over: bool = False) -> Iterator[int]:
+    """Hold a lock, or raise BlockingIOError. If handed over, it lasts while any copy is open."""
     import fcntl
 
     with path.open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield file.fileno()
+        try:
+            yield file.fileno()
+        finally:
+            if not hand_over:  # A training function may have forked workers meanwhile.
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def ticket_of(config: Config) -> str:

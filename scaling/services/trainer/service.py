@@ -19,6 +19,8 @@ from scaling.services.trainer.job import Job, locked, ticket_of
 from scaling.services.trainer.supervisor import CONFIG
 
 RUNS, FALSE_STARTS = "runs", "false-starts"
+CHARGED = ".charged"
+"""Marks a quick crash that was blamed on the run."""
 BROKEN_AFTER = 3
 """If this many runs or more have all crashed at once, the fault is the trainer's, not theirs."""
 PATIENCE_SECONDS = 2.0
@@ -38,9 +40,12 @@ class Trainer:
         if os.name != "posix":
             raise InputError("Your own trainer needs Linux, macOS or WSL.")
         self.terms, self._root = terms, folder.resolve() / RUNS
+        self._tally = self._root / ".lock"
+        """Locked by whoever looks at the runs, and a byte longer when one leaves the queue."""
         self._parallel, self._hang_seconds = parallel, hang_seconds
         self._jobs: dict[str, Job] = {}
         self._runs: dict[str, Run] = {}
+        self._tally_seen = 0
         self._suspects: dict[str, Run] = {}
         """Quick crashes, shown as queued until it is clear whose fault they were."""
 
@@ -84,7 +89,7 @@ class Trainer:
         """Shut other processes out, and catch up with what the folder says."""
         try:
             self._root.mkdir(parents=True, exist_ok=True)
-            with locked(self._root / ".lock"):
+            with locked(self._tally):
                 self._scan()
                 yield
         except OSError as error:
@@ -96,12 +101,17 @@ class Trainer:
         present = set(os.listdir(self._root))  # noqa: PTH208 (this is polled, and names suffice)
         for ticket in self._jobs.keys() - present:
             self._forget(ticket)
-        new = [self._root / ticket / CONFIG for ticket in present - self._jobs.keys()]
-        for path in sorted(filter(Path.is_file, new), key=lambda path: path.stat().st_mtime_ns):
+        unknown = (self._root / ticket / CONFIG for ticket in present - self._jobs.keys())
+        new = list(filter(Path.is_file, unknown))
+        for path in sorted(new, key=lambda path: path.stat().st_mtime_ns):
             self._track(Job.read(path.parent, self.terms.space))
+        # Looking at every queued run on every call would take quadratic time.
+        tally = self._tally.stat().st_size
+        stale = new or tally != self._tally_seen
         for ticket, run in self._runs.items():
-            if run.status.pending:
+            if run.status is Status.RUNNING or (stale and run.status is Status.QUEUED):
                 self._update(ticket)
+        self._tally_seen = tally
         if self._has_worked():
             self._runs |= self._suspects
             self._suspects.clear()
@@ -113,7 +123,7 @@ class Trainer:
         job = self._jobs[ticket]
         run, quick = job.state(self._hang_seconds)
         self._suspects.pop(ticket, None)
-        if quick and not (job.folder / ".charged").exists():
+        if quick and not (job.folder / CHARGED).exists():
             self._suspects[ticket], run = run, job.run(Status.QUEUED)
         self._runs[ticket] = run
 
@@ -142,13 +152,15 @@ class Trainer:
         for ticket in [t for t in queued if t not in self._suspects][: max(free, 0)]:
             job = self._jobs[ticket]
             job.write()  # The study may have been moved since it was queued.
+            os.truncate(self._tally, self._tally_seen + 1)
             try:
-                with locked(job.lock) as lock:
+                with locked(job.lock, hand_over=True) as lock:
                     self._start(job, lock)
             except InputError:
                 self._withdraw(ticket)
                 raise
             self._runs[ticket] = job.run(Status.RUNNING)
+            self._tally_seen += 1
 
     def _judge_suspects(self) -> None:
         """Once nothing else is left to try, blame either the runs or the trainer."""
@@ -158,8 +170,9 @@ class Trainer:
         crashes = len(self._suspects) + sum(run.status is Status.CRASHED for run in others)
         if crashes < BROKEN_AFTER:
             for ticket in list(self._suspects):
-                (self._jobs[ticket].folder / ".charged").touch()
+                (self._jobs[ticket].folder / CHARGED).touch()
                 self._update(ticket)
+            os.truncate(self._tally, self._tally_seen + 1)
             return
         count, note = len(self._suspects), next(iter(self._suspects.values())).note
         for ticket in list(self._suspects):
