@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,6 +20,7 @@ from scaling.errors import (
 )
 from scaling.runs.record import Config, Run, Status
 from scaling.services.base import Service
+from scaling.services.budget import over_budget
 from scaling.strategies.base import Proposal, Recommendation, State, Strategy
 from scaling.strategies.registry import strategy_name
 from scaling.study.ledger import Ledger, Record, Round, Settings
@@ -26,6 +28,8 @@ from scaling.units import format_cost
 
 IDLE_ROUNDS = 10
 """After this many rounds in a row that buy nothing, a strategy is taken to have finished."""
+ROUNDING = 1 + 1e-9
+"""Two sums of the same costs differ by less than this factor."""
 
 
 class Study:
@@ -47,12 +51,15 @@ class Study:
     ) -> None:
         self.service, self.terms, self.watch = service, service.terms, watch
         self.folder = None if folder is None else Path(folder)
+        self.settings: Settings
         with ExitStack() as stack:
             if self.folder is not None:
                 stack.enter_context(_lock(self.folder))
             self._ledger = Ledger(self.folder)
             stack.callback(self._ledger.close)
             self._load(budget, target, seed)
+            self._used = self._used_on_disk = service.used()
+            self._ledger.write_facts(terms=self.terms, settings=self.settings, used=self._used)
             self._take_in_history()
             self._resources = stack.pop_all()
 
@@ -118,15 +125,19 @@ class Study:
         self._resume()
         if config not in self._runs:
             self.terms.space.check(config)
-            self._submit(config, 0)
+            self._submit_when_affordable(config, 0)
         self.wait()
         return self._runs[config]
 
     def wait(self) -> None:
-        """Return when no run is pending."""
-        while self._pending:
-            self._store(self.service.collect(self.pending))
-        self._refresh()
+        """Return when no run is pending, whoever bought it."""
+        self._resume()
+        while True:
+            while self._pending:
+                self._store(self.service.collect(self.pending))
+            self._refresh()
+            if not self._pending:
+                return
 
     def _load(self, budget: float | None, target: float | None, seed: int | None) -> None:
         terms, stored = self.terms, self._ledger.read()
@@ -151,30 +162,34 @@ class Study:
         self.rounds = list(stored.rounds) if stored else []
         self._runs = {run.config: run for run in stored.runs} if stored else {}
         self._pending = {c: run for c, run in self._runs.items() if run.status.pending}
-        self._recorded = sum(run.cost for run in self._runs.values())
+        self._recorded = math.fsum(run.cost for run in self._runs.values())
 
     def _take_in_history(self) -> None:
         history = self.service.history()
-        self._used = self.service.used()
-        self._ledger.write_facts(terms=self.terms, settings=self.settings, used=self._used)
         self._store(history)
         self._unconfirmed = self._pending.keys() - {run.config for run in history}
 
     def _refresh(self) -> None:
-        if (used := self.service.used()) != self._used or used > self._recorded:
-            self._ledger.write_facts(used=used)
-        self._used = used
-        self._recorded = sum(run.cost for run in self._runs.values())
+        self._used = self.service.used()
+        if self._used != self._used_on_disk:
+            self._ledger.write_facts(used=self._used)
+            self._used_on_disk = self._used
+        self._recorded = math.fsum(run.cost for run in self._runs.values())
+        if self._used > self._recorded * ROUNDING:  # Someone else has bought runs on this key.
+            self._take_in_history()
         self.watch(self)
 
     def _resume(self) -> None:
         """Settle intents that the service has no record of: send them if they still fit."""
-        for config in sorted(self._unconfirmed, key=lambda config: config.sort_key):
-            number = self._runs[config].round
+        while unsettled := self._unconfirmed & self._pending.keys():
+            config = min(unsettled, key=lambda config: config.sort_key)
             try:
-                self._submit(config, number)
+                self._submit(config, self._runs[config].round)
             except BudgetError:
-                self._withdraw(config)
+                # It may not fit only because its first request has been charged after all.
+                self._take_in_history()
+                if config in self._unconfirmed:
+                    self._withdraw(config)
 
     def _interrupted(self, strategy: str) -> Round | None:
         unfinished = (r for r in self.rounds if r.strategy == strategy and not r.finished)
@@ -187,7 +202,9 @@ class Study:
                 continue
             if pause and bought:
                 pause()
-            if not self._submit_when_affordable(config, planned.number):
+            try:
+                self._submit_when_affordable(config, planned.number)
+            except BudgetError:
                 break
             bought += 1
         self.wait()
@@ -195,46 +212,46 @@ class Study:
         self._ledger.write_round(self.rounds[planned.number - 1])
         return bought
 
-    def _submit_when_affordable(self, config: Config, number: int) -> bool:
-        while True:
-            try:
+    def _submit_when_affordable(self, config: Config, number: int) -> None:
+        try:
+            self._submit(config, number)
+        except BudgetError:
+            if not self._pending:
+                raise
+            self.wait()  # Runs that finish early refund part of their reservation.
+            if config not in self._runs:
                 self._submit(config, number)
-            except BudgetError:
-                if not self._pending:
-                    return False
-                self.wait()  # Runs that finish early refund part of their reservation.
-            else:
-                return True
 
     def _submit(self, config: Config, number: int) -> None:
-        cost, unit = self.terms.space.reservation(config), self.terms.space.unit
+        cost = self.terms.space.reservation(config)
         self._used = self.service.used()  # Someone else may be spending on the same key.
         held = self._runs[config].cost if config in self._runs else 0.0
         spent = max(self._used, self._recorded - held)
         if spent + cost > self.settings.budget:
-            left = format_cost(max(self.settings.budget - spent, 0), unit)
-            raise BudgetError(
-                f"That run needs {format_cost(cost, unit)} and only {left} of the budget is "
-                "left, so it was not bought."
-            )
-        self._store([Run(config, Status.QUEUED, cost, round=number)])
+            raise over_budget(cost, self.settings.budget - spent, self.terms.space.unit)
         self._unconfirmed.add(config)
+        self._store([Run(config, Status.QUEUED, cost, round=number)])
         try:
             run = self.service.submit(config)
-        except (InvalidConfigError, BudgetError, AuthenticationError):
-            self._withdraw(config)
+        except (InvalidConfigError, BudgetError, AuthenticationError) as error:
+            # A refused key says nothing about an earlier request for the same run.
+            if not (held and isinstance(error, AuthenticationError)):
+                self._withdraw(config)
             raise
-        self._unconfirmed.discard(config)
         self._store([run])
+        self._unconfirmed.discard(config)
 
     def _store(self, runs: Iterable[Run]) -> None:
-        """Record what is new. A finished run never changes."""
+        """Record what is new. A finished run never changes, unless it was given up too soon."""
         news = {}
         for run in runs:
             known = self._runs.get(run.config)
             if known is None:
                 news[run.config] = run
-            elif known.status.pending and (update := replace(run, round=known.round)) != known:
+                continue
+            revived = known.status is Status.CRASHED and run.status is Status.COMPLETED
+            update = replace(run, round=known.round)
+            if (known.status.pending or revived) and update != known:
                 news[run.config] = update
         if news:
             self._ledger.write_runs(news.values())
