@@ -1,4 +1,4 @@
-"""The simulator's fidelity and speed, as Markdown: `python -m benchmarks.simulator [SECTION]...`."""
+"""Fidelity and speed, as Markdown: `python -m benchmarks.simulator [SECTION]...`."""
 
 import subprocess
 import sys
@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 import numpy as np
-from simulator.calibration.plot import write_plot
 
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
 from scaling.runs.table import Runs
 from simulator import calibrate, evaluate, load_world
+from simulator.calibration.plot import write_plot
 from simulator.worlds import WORLDS
 
 PAGES = Path(__file__).resolve().parents[1] / "docs" / "benchmarks"

@@ -20,6 +20,7 @@ from simulator.worlds import DEFAULT_WORLD, WORLDS, load_world
 BASELINE = "isoflop"
 MOST_STUDIES = 1_000_000
 CONNECT_SECONDS = 10
+DEAD_WORKER = "A worker died or could not load a strategy; try it on one local worker to see why."
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -91,7 +92,7 @@ def _label(strategies: Choice | Sequence[Choice] | Mapping[str, Choice]) -> dict
 def _mapper(workers: int, scheduler: str | None) -> Iterator[Callable[..., Iterator[list[Score]]]]:
     """A `map` that keeps the order. loky and Dask send classes from a notebook by value."""
     if scheduler:
-        with _connect(scheduler) as client, client.get_executor(pure=False) as executor:
+        with _cluster(scheduler) as executor:
             yield executor.map
     elif workers == 1:
         yield map
@@ -100,25 +101,27 @@ def _mapper(workers: int, scheduler: str | None) -> Iterator[Callable[..., Itera
         try:
             yield pool.map
         except BrokenExecutor:
-            raise ScalingError(
-                "A worker process died or could not load a strategy; try --workers 1 to see why."
-            ) from None
+            raise ScalingError(DEAD_WORKER) from None
         finally:
             pool.shutdown(kill_workers=True)
 
 
-def _connect(scheduler: str) -> Any:
+@contextmanager
+def _cluster(scheduler: str) -> Iterator[Any]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise InputError("--scheduler needs Dask: install scaling-lab with [dask].") from None
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise InputError(f"No Dask scheduler answers at {scheduler}.") from None
-    try:
-        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-    except TimeoutError:
-        client.close()
-        raise InputError(f"The Dask scheduler at {scheduler} has no workers.") from None
-    return client
+    with client, client.get_executor(pure=False) as executor:
+        try:
+            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            raise InputError(f"The Dask scheduler at {scheduler} has no workers.") from None
+        try:
+            yield executor
+        except KilledWorker:
+            raise ScalingError(DEAD_WORKER) from None
