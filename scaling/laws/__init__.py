@@ -1,0 +1,1 @@
+"""Scaling laws, and the one solver that fits them."""

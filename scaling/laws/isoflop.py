@@ -1,0 +1,80 @@
+"""IsoFLOP profiles: runs of equal compute, and the size at which each is lowest."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from scaling.runs.table import Array, Runs
+from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+
+Method = Literal["akima", "parabola", "argmin"]
+
+SAME_LEVEL = 0.12
+"""Runs whose log compute lies within this of the smallest in a group share its level."""
+
+
+@dataclass(frozen=True)
+class Minimum:
+    """The bottom of one profile. At an edge it is only a bound on the true minimum."""
+
+    flops: float
+    parameters: float
+    tokens: float
+    loss: float
+    at_edge: bool
+
+
+def profiles(runs: Runs) -> list[tuple[float, Runs]]:
+    """Each level and its runs: by the `budget` column if any, else by near-equal compute."""
+    if runs.budget is not None and (named := runs.budget > 0).any():
+        runs, levels, width = runs.take(named), runs.budget[named], 0.0
+    else:
+        levels, width = runs.flops, SAME_LEVEL
+    order = np.argsort(levels)
+    levels, found, start = levels[order], [], 0
+    while start < len(order):
+        end = int(np.searchsorted(levels, levels[start] * math.exp(width), side="right"))
+        found.append((float(np.median(levels[start:end])), runs.take(order[start:end])))
+        start = end
+    return found
+
+
+def profile_minima(runs: Runs, minimum: Method = "akima") -> list[Minimum]:
+    """The minimum of each profile, in ascending compute."""
+    return [_minimum(level, profile, minimum) for level, profile in profiles(runs)]
+
+
+def _minimum(level: float, profile: Runs, method: Method) -> Minimum:
+    order = np.lexsort((profile.loss, profile.parameters))
+    sizes, first = np.unique(profile.parameters[order], return_index=True)
+    losses = profile.loss[order][first]  # The best-tuned run of each size.
+    best = int(losses.argmin())
+    size, loss, inside = float(sizes[best]), float(losses[best]), 0 < best < len(sizes) - 1
+    if method != "argmin" and len(sizes) >= 3:
+        x = np.log(sizes / size)
+        bottom = _parabola(x, losses) if method == "parabola" else _akima(x, losses)
+        inside = (
+            bottom is not None and x[0] < bottom[0] < x[-1] and (inside or method == "parabola")
+        )
+        if bottom and inside:
+            size, loss = size * math.exp(bottom[0]), bottom[1]
+    return Minimum(level, size, level / (FLOPS_PER_PARAMETER_TOKEN * size), loss, not inside)
+
+
+def _parabola(x: Array, losses: Array) -> tuple[float, float] | None:
+    curve = np.polyfit(x, losses, 2)
+    vertex = float(-curve[1] / (2 * curve[0])) if curve[0] > 0 else math.nan
+    height = float(np.polyval(curve, vertex))
+    return (vertex, height) if height > 0 else None
+
+
+def _akima(x: Array, losses: Array) -> tuple[float, float]:
+    """As Porian et al. 2024 do: interpolate log loss in log size."""
+    from scipy.interpolate import Akima1DInterpolator
+
+    curve = Akima1DInterpolator(x, np.log(losses))
+    turns = np.append(curve.derivative().roots(extrapolate=False), 0.0)
+    lowest = float(turns[np.nanargmin(curve(turns))])
+    return lowest, math.exp(curve(lowest))
