@@ -106,14 +106,14 @@ def calibrate(
     """
     runs, space = prepare(load_runs(source, columns))
     seq_len = sequence_length(runs) if space == "open" else MARKETS[space].space.seq_len
-    point, rng = Point.of(runs, seq_len), default_rng(seed)
+    point = Point.of(runs, seq_len)
     fixed = _knees(runs, point) | ({"rate_pull": 1.0} if space == "flops" else {})
     surface = partial(_reply, seq_len=seq_len)
     problems = [Problem(surface, "loss", priors_for(runs, space), fixed, centres(point))]
     if space == "queue":
         problems.append(Problem(_seconds, "seconds", MACHINE, {}, {}))
     with threadpool_limits(1):
-        fits = [_fit(problem, runs, variants, rng) for problem in problems]
+        fits = [_fit(p, runs, variants, default_rng([seed, n])) for n, p in enumerate(problems)]
     constants = {name: value for fit in fits for name, value in fit.constants.items()}
     drawn = {name: values for fit in fits for name, values in fit.variants.items()}
     constants["noise"] = _noise(point, fits[0].misses)

@@ -41,8 +41,8 @@ def write_plots(evaluation: Evaluation, folder: Path) -> None:
         by_budget.set_xlabel("Share of the budget")
         by_budget.xaxis.set_major_formatter(PercentFormatter(1))
     for figure, file in (scores, "scores.png"), (budget, "budget.png"):
-        labels = [_label(strategy) for strategy in strategies]
-        figure.legend(figure.axes[0].containers, labels, loc="outside lower center", ncols=4)
+        handles, _ = figure.axes[0].get_legend_handles_labels()
+        figure.legend(handles, map(_label, strategies), loc="outside lower center", ncols=4)
         figure.savefig(folder / file)
 
 
@@ -60,7 +60,7 @@ def _draw(axes: Axes, x: Sequence[float], rows: Sequence[Summary], name: str, st
     estimates = [row.measures.get(name, Estimate(np.nan, None)) for row in rows]
     means = np.array([estimate.mean for estimate in estimates])
     ends = np.array([estimate.interval or (np.nan, np.nan) for estimate in estimates])
-    axes.errorbar(x, means, np.abs(ends.T - means), fmt=style, capsize=2, markersize=4)
+    axes.errorbar(x, means, np.abs(ends.T - means), fmt=style, capsize=2, markersize=4, label=name)
 
 
 def _label(text: str) -> str:
