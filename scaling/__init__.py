@@ -1,1 +1,56 @@
 """Plan a sweep, buy runs, fit scaling laws and choose the model for the big run."""
+
+from typing import TYPE_CHECKING
+
+from scaling.plugins import lazy_exports
+
+if TYPE_CHECKING:
+    from scaling.runs.record import Config as Config
+    from scaling.services.trainer import FunctionTrainer as FunctionTrainer
+    from scaling.strategies.base import Proposal as Proposal
+    from scaling.strategies.base import Recommendation as Recommendation
+    from scaling.study.result import Result as Result
+    from scaling.runs.record import Run as Run
+    from scaling.runs.table import Runs as Runs
+    from scaling.errors import ScalingError as ScalingError
+    from scaling.services.space import Space as Space
+    from scaling.strategies.base import State as State
+    from scaling.runs.record import Status as Status
+    from scaling.study.loop import Study as Study
+    from scaling.services.base import Terms as Terms
+    from scaling.laws import fit as fit
+    from scaling.runs.load import load_runs as load_runs
+    from scaling.strategies.registry import load_strategy as load_strategy
+    from scaling.services.open import open_service as open_service
+    from scaling.study.advice import predict as predict
+    from scaling.study.ledger import read_study as read_study
+    from scaling.study.job import run as run
+    from scaling.study.submission import submit as submit
+    from scaling.study.advice import suggest as suggest
+
+_HOMES = {
+    "Config": "runs.record",
+    "FunctionTrainer": "services.trainer",
+    "Proposal": "strategies.base",
+    "Recommendation": "strategies.base",
+    "Result": "study.result",
+    "Run": "runs.record",
+    "Runs": "runs.table",
+    "ScalingError": "errors",
+    "Space": "services.space",
+    "State": "strategies.base",
+    "Status": "runs.record",
+    "Study": "study.loop",
+    "Terms": "services.base",
+    "fit": "laws",
+    "load_runs": "runs.load",
+    "load_strategy": "strategies.registry",
+    "open_service": "services.open",
+    "predict": "study.advice",
+    "read_study": "study.ledger",
+    "run": "study.job",
+    "submit": "study.submission",
+    "suggest": "study.advice",
+}
+__all__ = list(_HOMES)
+__getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,7 +1,8 @@
-"""Loading users' own strategies and worlds."""
+"""Importing by name: users' own strategies and worlds, and the packages' lazy exports."""
 
 import pkgutil
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,3 +17,14 @@ def load_object(path: str) -> Any:
         return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"Cannot load {path}: {error}.") from None
+
+
+def lazy_exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__` that imports each name on first use, to keep `--help` quick."""
+
+    def export(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(f"{package}.{homes[name]}:{name}")
+
+    return export

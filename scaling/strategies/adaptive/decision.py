@@ -1,0 +1,110 @@
+"""The best final run under the joint model, and the rivals that could still beat it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from scaling.runs.table import Array, Runs
+from scaling.strategies.adaptive.joint import JointModel
+from scaling.strategies.adaptive.options import realise
+from scaling.strategies.costs import Costs
+from scaling.strategies.features import Feature, features
+from scaling.units import LEVEL, Interval
+
+SPREAD = np.array([1.0, 0.0, 0.8, 1.0, 0.0, 0.8, 0.7])
+"""How far the search first ranges over each feature."""
+SEARCH = ((240, 1.0), (160, 0.45), (120, 0.2), (80, 0.08))
+"""Samples at each step of the search, and their spread."""
+FAILURE = 0.06
+"""The log loss that stands for a failed big run: roughly that of wasting all of its compute."""
+UNPROVEN = 0.3
+"""The chance taken that a model larger than any that has run does not fit in memory."""
+RIVAL_STEPS = (-1.0, -0.5, -0.25, 0.25, 0.5, 1.0)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`options` are final runs, of which `row` is the best."""
+
+    model: JointModel
+    costs: Costs
+    target: float
+    options: Runs
+    row: int
+
+    @cached_property
+    def best(self) -> Runs:
+        return self.options.take(np.array([self.row]))
+
+    def rivals(self) -> Runs:
+        """The best run, then others that differ from it in one setting."""
+        if self.model.space.finals:
+            order = np.argsort(self.model.log_loss(self.options))
+            spread = order[np.unique(np.geomspace(1, len(order), 60).astype(int)) - 1]
+            return self.options.take(np.append(self.row, spread))
+        settings = sorted({Feature.SIZE} | self.model.anchor.tuned)
+        moves = [np.eye(len(Feature))[f] * SPREAD[f] * s for f in settings for s in RIVAL_STEPS]
+        wishes = features(self.best) + np.array([np.zeros(len(Feature)), *moves])
+        return realise(wishes, self.target, self.costs, final=True)
+
+    def sizes(self) -> tuple[float, Interval]:
+        """The best size if no range bound it, and its interval."""
+        steps, best = np.linspace(-3, 3, 61), self.best
+        line = best.take(np.zeros(len(steps), dtype=int))
+        line = replace(line, parameters=line.parameters * np.exp(steps))
+        if line.d_model is not None and line.num_layers is not None:
+            grown = np.exp(steps / 3)
+            heads = None if line.num_heads is None else line.num_heads * grown
+            line = replace(
+                line,
+                d_model=line.d_model * grown,
+                num_layers=line.num_layers * grown,
+                num_heads=heads,
+            )
+        flops = self.costs.flops(line, self.target)
+        line = replace(line, tokens=flops / best.flops * best.tokens / np.exp(steps), flops=flops)
+        if line.learning_rate is not None:
+            follow = self.model.best_rate(line) / self.model.best_rate(best)
+            rates = self.model.space.learning_rates or (0, np.inf)
+            line = replace(line, learning_rate=np.clip(line.learning_rate * follow, *rates))
+        belief = self.model.belief(line)
+        values, vectors = np.linalg.eigh(self.model.posterior.covariance(belief, belief))
+        root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+        draws = belief.mean + np.random.default_rng(0).normal(size=(1000, len(steps))) @ root
+        low, high = np.quantile(steps[draws.argmin(1)], [0.5 - LEVEL / 2, 0.5 + LEVEL / 2])
+        size, middle, half = float(best.parameters[0]), steps[belief.mean.argmin()], 0.05
+        interval = (
+            size * math.exp(min(low, middle) - half),
+            size * math.exp(max(high, middle) + half),
+        )
+        return size * math.exp(middle), interval
+
+
+def decide(model: JointModel, costs: Costs, target: float, *, proven: bool = False) -> Decision:
+    """Minimise expected loss. With `proven`, prefer models that are known to fit in memory."""
+
+    def expected(runs: Runs) -> Array:
+        risk = model.risk(runs)
+        if proven:
+            risk = risk + UNPROVEN * ~model.memory.proven(runs)
+        return model.log_loss(runs) + FAILURE * risk
+
+    if model.space.finals:
+        options = model.space.final_table
+        return Decision(model, costs, target, options, int(expected(options).argmin()))
+    centre, rng = model.anchor.centre.copy(), np.random.default_rng(0)
+    centre[Feature.SIZE] += model.anchor.reach / 2
+    for count, spread in SEARCH:
+        wishes = centre + spread * SPREAD * rng.normal(size=(count, len(Feature)))
+        wishes[0] = centre
+        options = realise(wishes, target, costs, final=True)
+        if spread == 1.0 and model.space.learning_rates:
+            wishes[:, Feature.RATE] = np.log(model.best_rate(options)) + 0.3 * (
+                wishes[:, Feature.RATE] - centre[Feature.RATE]
+            )
+            options = realise(wishes, target, costs, final=True)
+        row = int(expected(options).argmin())
+        centre = np.nan_to_num(features(options)[row])
+    return Decision(model, costs, target, options, row)

@@ -1,0 +1,184 @@
+"""Choosing a round: the runs that most improve the final decision for what they cost."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from scaling.runs.record import Config
+from scaling.runs.table import Array, Runs
+from scaling.strategies.adaptive.decision import SPREAD, Decision
+from scaling.strategies.adaptive.options import configure, nearest, realise
+from scaling.strategies.base import State
+from scaling.strategies.features import Feature, features
+from scaling.strategies.regression import Belief
+
+CANDIDATES = 600
+MOST_RUNS = 30
+"""In one round."""
+OVERHEAD = 1 / 40
+"""Each run is charged this share of its round besides its cost, or a round would be all crumbs."""
+LARGEST_SHARE = 0.32
+"""Of the budget, for any one run."""
+GROWTH = 12.0
+"""No run costs more than this many times the dearest so far."""
+FEWEST_STEPS = 100
+"""Shorter runs have barely left the ceiling."""
+FORECAST_WEIGHT = 0.1
+"""What a nat of forecast error counts for, against a nat lost by choosing the wrong run."""
+COSTLY, COSTLY_RISK = 0.04, 0.05
+"""A run of more than this share of the budget must have less than this chance of failing."""
+
+
+@dataclass(frozen=True)
+class Design:
+    configs: tuple[Config, ...]
+    aim: str
+    """The part of the decision that the round does most to settle."""
+
+
+def design_round(state: State, decision: Decision, allowance: float) -> Design:
+    """Greedy Bayesian design on the linearised model."""
+    model, space = decision.model, state.space
+    dearest = max((run.cost for run in state.runs if run.loss is not None), default=0.0)
+    if state.given is not None:
+        dearest = max(dearest, state.given.flops.max(initial=0.0))
+    cap = min(max(GROWTH * dearest, allowance / 6), allowance)
+    cap = min(cap, LARGEST_SHARE * state.budget)
+    runs, cost, rows = _candidates(state, decision, allowance, cap)
+    if not len(runs):
+        return Design((), "")
+    pending = Runs.from_configs([run.config for run in state.runs if run.status.pending][-200:])
+    rivals = decision.rivals()
+    belief = model.belief(Runs.join([runs, pending]))
+    risk = model.risk(runs)
+    worth = (1 - risk) / (cost + OVERHEAD * allowance)
+    poor = model.saturated(belief.mean[: len(runs)])
+    poor |= (cost > COSTLY * state.budget) & (risk > COSTLY_RISK)
+    if not poor.all():
+        worth[poor] = 0
+
+    knowledge = _Knowledge(decision, model.belief(rivals), belief)
+    for row in range(len(runs), len(belief.mean)):
+        knowledge.observe(row)
+    before = knowledge.doubt()
+    taken = {run.config for run in state.runs}
+    chosen: list[tuple[float, Config]] = []
+    left = allowance
+    while len(chosen) < MOST_RUNS:
+        score = knowledge.gain()[: len(runs)] * worth * (cost <= left)
+        row = int(score.argmax())
+        if score[row] <= 0:
+            break
+        worth[row] = 0
+        config = decision.costs.limited(
+            configure(space.pool_table if space.pool else runs, rows[row], space)
+        )
+        price = config.flops if space.unit == "flops" else cost[row]
+        if config not in taken and price <= left:
+            taken.add(config)
+            chosen.append((price, config))
+            left -= price
+            knowledge.observe(row)
+    chosen.sort(key=lambda pair: -pair[0])
+    return Design(tuple(config for _, config in chosen), _aim(before - knowledge.doubt(), rivals))
+
+
+class _Knowledge:
+    """Covariances between the questions that matter and the candidates, as runs are chosen.
+
+    Question 0 is the best run's loss. Question j is how much worse rival j is than the best.
+    """
+
+    def __init__(self, decision: Decision, rivals: Belief, candidates: Belief) -> None:
+        self._posterior, self._candidates = decision.model.posterior, candidates
+        count = len(rivals.mean)
+        contrast = np.eye(count)
+        contrast[1:, 0] = -1
+        gaps = contrast @ rivals.mean
+        if decision.model.space.finals:  # Any listed run may be asked about, so forecast them all.
+            contrast = np.vstack([contrast, np.eye(count)[1:]])
+        among = self._posterior.covariance(rivals, rivals)
+        self._questions = np.einsum("ij,jk,ik->i", contrast, among, contrast)
+        self._cross = contrast @ self._posterior.covariance(rivals, candidates)
+        self._variance = candidates.variance + candidates.noise
+        self._updates = np.empty((0, len(candidates.mean)))
+        self._gaps = np.abs(gaps[1:])
+        self._weights = self._sensitivity()
+
+    def doubt(self) -> Array:
+        return self._weights * self._questions
+
+    def gain(self) -> Array:
+        return np.asarray(self._sensitivity() @ self._cross**2 / self._variance)
+
+    def observe(self, row: int) -> None:
+        shared = self._posterior.covariance(self._candidates.take([row]), self._candidates)[0]
+        scale = math.sqrt(self._variance[row])
+        update = (shared - self._updates[:, row] @ self._updates) / scale
+        learned = self._cross[:, row] / scale
+        self._cross -= np.outer(learned, update)
+        self._questions = self._questions - learned**2
+        self._variance = np.maximum(self._variance - update**2, self._candidates.noise)
+        self._updates = np.vstack([self._updates, update])
+
+    def _sensitivity(self) -> Array:
+        """The slope, in each question's variance, of expected regret plus forecast error."""
+        deviation, rivals = np.sqrt(np.maximum(self._questions, 1e-10)), len(self._gaps)
+        weights = np.full(len(deviation), 2 * FORECAST_WEIGHT / (len(deviation) - rivals))
+        # A heavy-tailed stand-in for the normal density keeps distant rivals slightly alive.
+        closeness = 1 / (1 + (self._gaps / deviation[1 : rivals + 1]) ** 2 / 2) ** 2
+        weights[1 : rivals + 1] = closeness * 6 / max(rivals, 6)
+        return np.asarray(weights / deviation)
+
+
+def _aim(settled: Array, rivals: Runs) -> str:
+    moved = np.abs(np.nan_to_num(features(rivals) - features(rivals)[0])) / np.maximum(SPREAD, 1e-9)
+    moved[:, SPREAD == 0] = 0
+    topics = {Feature.SIZE: "size", Feature.RATE: "learning rate", Feature.BATCH: "batch size"}
+    totals = {"loss": settled[0] + settled[len(rivals) :].sum()}
+    for feature, amount in zip(moved.argmax(1)[1:], settled[1:], strict=False):
+        topic = topics.get(feature, "shape")
+        totals[topic] = totals.get(topic, 0.0) + amount
+    first, *rest = sorted(totals, key=lambda topic: -totals[topic])
+    return f"{first} and {rest[0]}" if rest else first
+
+
+def _candidates(
+    state: State, decision: Decision, allowance: float, cap: float
+) -> tuple[Runs, Array, Array]:
+    """Runs to choose from, their expected costs, and their rows in the table they come from."""
+    space, rng = state.space, np.random.default_rng([state.seed, state.round])
+    if space.pool:
+        taken = {run.config for run in state.runs}
+        cost = space.pool_table.flops
+        open_ = np.array([config not in taken for config in space.pool]) & (cost <= allowance)
+        rows = np.flatnonzero(open_ & (cost <= max(cap, 2 * cost[open_].min(initial=np.inf))))
+        rows = rng.permutation(rows)[: 2 * CANDIDATES]
+        return space.pool_table.take(rows), cost[rows], rows
+
+    cost = cap * np.exp(
+        rng.uniform(math.log(min(OVERHEAD / 2 * allowance / cap, 1)), 0.2, CANDIDATES)
+    )
+    cost = np.minimum(cost, cap)
+    if space.flops_levels:
+        levels = np.array(space.flops_levels)
+        if not (levels <= allowance).any():
+            return decision.best.take(slice(0)), cost[:0], cost[:0]
+        cost = nearest(cost, levels[levels <= max(cap, levels.min())])
+    best = np.nan_to_num(features(decision.best)[0])
+    varied = rng.random((CANDIDATES, len(Feature))) < 0.6
+    varied[:, Feature.SIZE] = True
+    moves = varied * SPREAD * rng.normal(size=varied.shape)
+    wishes = best + moves
+    smaller = np.log(cost / state.target)
+    wishes[:, Feature.SIZE] += smaller * rng.choice([0.5, 0.5, 0.5, 0.25], CANDIDATES)
+    wishes[:, Feature.BATCH] += 0.25 * smaller
+    runs = realise(wishes, cost, decision.costs)
+    if space.learning_rates:
+        follow = np.log(decision.model.best_rate(runs) / decision.model.best_rate(decision.best))
+        wishes[:, Feature.RATE] += follow * (rng.random(CANDIDATES) < 0.7)
+        runs = realise(wishes, cost, decision.costs)
+    steps = runs.tokens / space.seq_len / (1 if runs.batch_size is None else runs.batch_size)
+    rows = np.flatnonzero(steps >= min(FEWEST_STEPS, np.median(steps)))
+    return runs.take(rows), cost[rows], np.arange(len(rows))

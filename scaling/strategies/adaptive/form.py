@@ -1,0 +1,159 @@
+"""The planner's first guess at the loss: a formula with weak priors. It is expected to be wrong.
+
+Size and tokens follow the coupled law E + (a^(1/k) + b^(1/k))^k with exponents that may drift.
+Rate, batch and shape each add a bowl whose bottom moves with scale. The priors are wide enough to
+hold the published fits of Hoffmann et al. 2022 and Li et al. 2025.
+"""
+
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+from scaling.runs.table import Array
+from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
+from scaling.strategies.features import Feature
+from scaling.strategies.regression import Form
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The ordinary run from which the formula measures, and what it may assume."""
+
+    centre: Array
+    """The run's features."""
+    reach: float
+    """The log of the target over the run's cost."""
+    level: float
+    """A guess at its log loss."""
+    ceiling: float
+    """A lower bound on the log loss of an untrained model."""
+    vocab_size: int
+    """0 if unknown."""
+    tuned: frozenset[Feature]
+    """The settings that vary, or may."""
+
+
+def loss_form(anchor: Anchor) -> Form:
+    # In published fits the floor is about half the loss at 1e17 FLOPs, and three quarters at 1e21.
+    log_flops = math.log(6) + anchor.centre[Feature.SIZE] + anchor.centre[Feature.TOKENS]
+    odds = math.exp(np.clip(0.13 * (log_flops - math.log(1e17)), -1, 1.5))
+    floor = anchor.level + math.log(odds / (1 + odds))
+    if anchor.vocab_size:  # Floors of text are about a fifth of an untrained model's loss.
+        floor = min(math.log(0.2 * math.log(anchor.vocab_size)), anchor.level - 0.2)
+    priors = {
+        "log_floor": (floor, 0.3),
+        "log_reducible": (math.log(math.exp(anchor.level) - math.exp(floor)), 0.7),
+        "balance": (0.0, 1.0),
+        "log_alpha": (math.log(0.33), 0.25),
+        "log_beta": (math.log(0.33), 0.25),
+        "log_coupling": (math.log(0.85), 0.3),
+        "alpha_drift": (0.0, 0.006),
+        "beta_drift": (0.0, 0.006),
+        "log_transient": (-2.8, 2.0),
+        "log_transient_decay": (math.log(0.8), 0.3),
+        "transient_size": (0.0, 0.1),
+        "transient_aspect": (0.0, 0.1),
+        "log_headroom": (-0.7, 1.2),
+        "log_sharpness": (math.log(5), 0.3),
+    }
+    if anchor.vocab_size:
+        priors |= {"log_embedding_cost": (-2.5, 2.0), "log_embedding_worth": (-3.5, 1.5)}
+    if Feature.RATE in anchor.tuned:
+        priors |= {
+            "rate": (0.0, 1.2),
+            "rate_size": (-0.25, 0.25),
+            "rate_tokens": (0.05, 0.15),
+            "rate_batch": (0.3, 0.3),
+            "log_rate_bowl": (math.log(0.007), 0.9),
+            "rate_skew": (0.3, 0.35),
+            "rate_fade": (0.5, 0.6),
+            "rate_aspect": (-0.05, 0.15),
+            "transient_rate": (0.2, 0.3),
+            "log_transient_drag": (-1.5, 1.0),
+            "log_rate_drag": (-2.5, 1.5),
+        }
+    if Feature.BATCH in anchor.tuned:
+        priors |= {
+            "batch": (0.0, 1.5),
+            "batch_tokens": (0.45, 0.2),
+            "log_batch_bowl": (math.log(0.005), 0.8),
+            "log_step_cost": (-2.0, 1.5),
+            "step_tokens": (0.6, 0.3),
+        }
+    if Feature.ASPECT in anchor.tuned:
+        priors |= {
+            "aspect": (math.log(USUAL_ASPECT), 0.7),
+            "aspect_size": (0.0, 0.1),
+            "log_aspect_bowl": (math.log(0.002), 0.8),
+            "head": (math.log(USUAL_HEAD_DIM), 0.6),
+            "log_head_bowl": (math.log(0.001), 0.8),
+        }
+    return Form(priors, lambda constants, x: _log_loss(constants, x, anchor))
+
+
+def best_rate(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:
+    """The log of the best learning rate for each run."""
+    offset = x - anchor.centre
+    return np.asarray(
+        anchor.centre[Feature.RATE]
+        + c.rate
+        + c.rate_size * offset[:, Feature.SIZE]
+        + c.rate_tokens * offset[:, Feature.TOKENS]
+        + c.rate_aspect * offset[:, Feature.ASPECT]
+        + c.rate_batch * offset[:, Feature.BATCH]
+    )
+
+
+def ceiling(c: SimpleNamespace, anchor: Anchor) -> Array:
+    """The log loss of an untrained model."""
+    return np.asarray(anchor.ceiling + np.exp(c.log_headroom))
+
+
+def _log_loss(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:
+    offset = x - anchor.centre
+    size, tokens, batch = (offset[:, f] for f in (Feature.SIZE, Feature.TOKENS, Feature.BATCH))
+    n, d, lost = size, tokens, np.zeros(1)
+    if anchor.vocab_size:
+        embedding = anchor.vocab_size * np.exp(x[:, Feature.WIDTH] - x[:, Feature.SIZE])
+        n = n + np.log1p(np.exp(c.log_embedding_worth) * embedding)
+        d = d - np.log1p(np.exp(c.log_embedding_cost) * embedding)
+    steps = d - batch
+    if Feature.BATCH in anchor.tuned:  # Past a critical batch, steps count and tokens do not.
+        d = d - np.log1p(np.exp(c.log_step_cost + batch - c.step_tokens * tokens))
+    if Feature.RATE in anchor.tuned:
+        miss = x[:, Feature.RATE] - best_rate(c, x, anchor)
+        skewed = np.exp(c.rate_skew * np.tanh(miss / 2)) * miss**2
+        lost = np.sqrt(1 + skewed) - 1  # Far below the best, half the rate is half the steps.
+        d = d - np.exp(c.log_rate_drag) * lost
+        steps = (
+            steps + c.transient_rate * offset[:, Feature.RATE] - np.exp(c.log_transient_drag) * lost
+        )
+
+    k, share = np.exp(c.log_coupling), 1 / (1 + np.exp(-c.balance))
+    small = share * np.exp((c.alpha_drift * n - np.exp(c.log_alpha)) * n / k)
+    short = (1 - share) * np.exp((c.beta_drift * d - np.exp(c.log_beta)) * d / k)
+    reducible = k * np.log(small + short)
+    transient = (
+        c.log_transient
+        + c.transient_size * size
+        + c.transient_aspect * offset[:, Feature.ASPECT]
+        - np.exp(c.log_transient_decay) * steps
+    )
+    loss = np.log(
+        np.exp(c.log_floor) + np.exp(c.log_reducible) * (np.exp(reducible) + np.exp(transient))
+    )
+
+    if Feature.RATE in anchor.tuned:
+        loss += np.exp(c.log_rate_bowl + c.rate_fade * reducible) * skewed
+    if Feature.BATCH in anchor.tuned:
+        loss += np.exp(c.log_batch_bowl) * (batch - c.batch - c.batch_tokens * tokens) ** 2
+    if Feature.ASPECT in anchor.tuned:
+        aspect = x[:, Feature.ASPECT] - c.aspect - c.aspect_size * size
+        loss += np.exp(c.log_aspect_bowl) * aspect**2
+        loss += np.exp(c.log_head_bowl) * (x[:, Feature.HEAD] - c.head) ** 2
+
+    sharpness = np.exp(c.log_sharpness)
+    over = sharpness * (loss - ceiling(c, anchor))
+    return np.asarray(loss - (np.maximum(over, 0) + np.log1p(np.exp(-abs(over)))) / sharpness)

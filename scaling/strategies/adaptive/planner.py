@@ -1,0 +1,73 @@
+"""The strategy itself: how the budget is divided into rounds, and what the answer says."""
+
+import numpy as np
+
+from scaling.errors import NotIdentifiedError
+from scaling.runs.table import Runs
+from scaling.strategies.adaptive.decision import Decision, decide
+from scaling.strategies.adaptive.design import design_round
+from scaling.strategies.adaptive.joint import JointModel
+from scaling.strategies.adaptive.options import configure
+from scaling.strategies.adaptive.rehearsal import RESERVE, rehearsal_round, rehearse
+from scaling.strategies.base import Proposal, Recommendation, State
+from scaling.strategies.costs import learn_costs
+from scaling.strategies.notes import edge_notes, size_notes
+from scaling.strategies.timing import main_rounds, timing_round
+from scaling.units import format_cost, format_count
+
+MILESTONES = (0.015, 0.06, 0.2, 0.5, 1.0)
+"""The share of the budget that is spent by the end of each round."""
+LEFTOVER = 0.02
+"""Less than this share of the budget is not worth another round."""
+FEWEST_RUNS = 6
+
+
+class Adaptive:
+    """The default strategy."""
+
+    def propose(self, state: State) -> Proposal | None:
+        if timing := timing_round(state):
+            return timing
+        rounds = self.schedule(state)
+        if not rounds:
+            return rehearsal_round(state)
+        costs = learn_costs(state)
+        decision = decide(JointModel(state, costs), costs, state.target)
+        design = design_round(state, decision, rounds[0])
+        if not design.configs:
+            return rehearsal_round(state)
+        configs = design.configs
+        if state.space.unit == "seconds" and len(rounds) < len(MILESTONES):
+            configs += rehearse(state, decision, 1)
+        return Proposal(configs, _reason(decision, design.aim))
+
+    def schedule(self, state: State) -> list[float]:
+        """What each remaining round may spend."""
+        budget = state.budget * (1 - RESERVE if state.space.unit == "seconds" else 1)
+        if budget - state.spent <= (LEFTOVER * budget if main_rounds(state) else 0):
+            return []
+        ends = [m * budget for m in MILESTONES if m == 1 or m * budget > 1.5 * state.spent]
+        return [float(step) for step in np.diff([state.spent, *ends])]
+
+    def recommend(self, state: State) -> Recommendation:
+        costs = learn_costs(state)
+        model = JointModel(state, costs)
+        decision = decide(model, costs, state.target, proven=state.space.unit == "seconds")
+        config = configure(decision.options, decision.row, state.space, final=True)
+        loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
+        size, sizes = decision.sizes()
+        notes = *size_notes(size, state.space), *edge_notes(config, state.space)
+        return Recommendation(
+            config, loss, (low, high), sizes, size, notes, costs.seconds(config), {}, model
+        )
+
+
+def _reason(decision: Decision, aim: str) -> str:
+    if not len(decision.model.used):
+        return "Cheap runs spread over the settings, to find which matter before more is risked."
+    loss, low, high = (float(value[0]) for value in decision.model.forecast(decision.best))
+    return (
+        f"The best guess was {format_count(decision.best.parameters[0])} parameters at loss "
+        f"{loss:.3f} ± {(high - low) / 2:.3f}, and these runs do most, for their cost, to settle "
+        f"the {aim}."
+    )

@@ -1,0 +1,101 @@
+"""The main job as Python calls: open a study by name, run it, or ask an existing one again."""
+
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from threadpoolctl import threadpool_limits
+
+from scaling.services.base import Oracle, Service
+from scaling.services.open import DEFAULT_SERVICE, is_trainer, is_url, open_service
+from scaling.strategies.base import Strategy
+from scaling.strategies.registry import DEFAULT_STRATEGY, load_strategy, strategy_name
+from scaling.study.ledger import FILE_NAME, find_study
+from scaling.study.loop import Study
+from scaling.study.result import Result
+from scaling.units import format_flops
+
+STUDIES = Path("studies")
+
+
+@contextmanager
+def open_study(
+    service: str | Service | None = None,
+    folder: Path | str | None = None,
+    *,
+    budget: float | None = None,
+    target: float | None = None,
+    seed: int | None = None,
+    variant: str | None = None,
+    dry_run: bool = False,
+    watch: Callable[[Study], None] = lambda study: None,
+) -> Iterator[Study]:
+    """A study on disk. What is not given comes from the folder's ledger, then from the defaults.
+
+    With no folder, one under `studies/` is named after the service. A dry run works on a copy.
+    """
+    if stored := (find_study(folder) if folder else None):
+        service = service or stored.terms.name
+        seed = stored.settings.seed if seed is None else seed
+    service = service or DEFAULT_SERVICE
+    if isinstance(service, str):
+        if is_trainer(service):
+            folder = folder or STUDIES / Path(service).stem
+        service = open_service(service, seed=seed or 0, folder=folder)
+    folder = Path(folder or _default_folder(service, seed, variant, budget, target))
+    with TemporaryDirectory() as scratch:
+        if dry_run and (folder / FILE_NAME).is_file():
+            shutil.copy(folder / FILE_NAME, scratch)
+        place = scratch if dry_run else folder
+        with Study(service, place, budget=budget, target=target, seed=seed, watch=watch) as study:
+            yield study
+
+
+def choose_strategy(study: Study, choice: str | Strategy | None) -> Strategy:
+    """The one asked for, else the study's own, else the default."""
+    return load_strategy(choice or study.settings.strategy or DEFAULT_STRATEGY)
+
+
+def finish(study: Study, strategy: Strategy) -> Result:
+    """Run a strategy to its end."""
+    with threadpool_limits(1):  # The matrices are small, and threads only slow them.
+        answer = study.run(strategy)
+    record, service = study.record(), study.service
+    target = record.settings.target
+    truth = service.truth(answer.config, target) if isinstance(service, Oracle) else None
+    name = strategy_name(strategy)
+    return Result(answer, record.state(), name, study.folder, record.terms, record.rounds, truth)
+
+
+def run(
+    service: str | Service | None = None,
+    strategy: str | Strategy | None = None,
+    *,
+    budget: float | None = None,
+    target: float | None = None,
+    study: Path | str | None = None,
+    seed: int | None = None,
+) -> Result:
+    """Sweep, fit and recommend, as `scaling run --yes` does. Called again, it resumes."""
+    variant = strategy_name(load_strategy(strategy)) if strategy else None
+    with open_study(
+        service, study, budget=budget, target=target, seed=seed, variant=variant
+    ) as opened:
+        return finish(opened, choose_strategy(opened, strategy))
+
+
+def _default_folder(
+    service: Service, seed: int | None, variant: str | None, *amounts: float | None
+) -> Path:
+    """A key has one budget, and so one study. Simulated budgets are free, so each job has its own."""
+    terms = service.terms
+    parts = [terms.name.split("//")[-1][-40:]]
+    if terms.simulated and not is_url(terms.name):
+        parts += [f"seed{seed or 0}", variant if variant != DEFAULT_STRATEGY and variant else ""]
+        usual = terms.budget, terms.target
+        parts += [format_flops(a) for a, b in zip(amounts, usual, strict=True) if a and a != b]
+    parts.append(terms.identity[:6])
+    return STUDIES / re.sub(r"[^\w.]+", "-", "-".join(parts)).strip("-.")

@@ -1,0 +1,63 @@
+"""The outcome of a study or a prediction."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from scaling.services.base import Terms, Truth
+from scaling.strategies.base import Recommendation, State
+from scaling.study.ledger import Round
+
+
+@dataclass(frozen=True)
+class Result:
+    """A recommendation, and all that it was made from."""
+
+    recommendation: Recommendation
+    state: State
+    strategy: str
+    source: Path | None = None
+    """The study's folder or the table's file."""
+    terms: Terms | None = None
+    """None for a table."""
+    rounds: tuple[Round, ...] = ()
+    truth: Truth | None = None
+    """Known on the in-process simulator only."""
+
+    @property
+    def simulated(self) -> bool:
+        return self.terms is not None and self.terms.simulated
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        answer, state = self.recommendation, self.state
+        config = asdict(answer.config)
+        del config["max_seconds"]
+        payload = {
+            "runs": len(state.table),
+            "set_aside": dict(state.table.set_aside),
+            "spent": state.spent,
+            "budget": state.budget,
+            "target": state.target,
+            "unit": state.space.unit,
+            "strategy": self.strategy,
+            "simulated": self.simulated,
+            "recommendation": config
+            | {
+                "loss": answer.loss,
+                "loss_interval": list(answer.loss_interval),
+                "parameters_interval": list(answer.parameters_interval),
+                "unconstrained_parameters": answer.unconstrained_parameters,
+                "size_error": answer.config.parameters / answer.unconstrained_parameters - 1,
+                "seconds": answer.seconds,
+                "notes": list(answer.notes),
+            },
+            "law": dict(answer.law),
+            "rounds": [each.proposal.reason for each in self.rounds],
+        }
+        if self.terms and self.source:
+            payload["study"] = str(self.source)
+        if self.truth:
+            loss = self.truth.loss if self.truth.loss < float("inf") else None
+            payload["truth"] = asdict(self.truth) | {"loss": loss}
+        return payload
