@@ -16,6 +16,9 @@ from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
 from scaling.strategies.features import Feature
 from scaling.strategies.regression import Form
 
+Priors = dict[str, tuple[float, float]]
+DOUBT = 2.0
+
 
 @dataclass(frozen=True)
 class Anchor:
@@ -35,7 +38,46 @@ class Anchor:
     """The settings that vary, or may."""
 
 
-def loss_form(anchor: Anchor) -> Form:
+def loss_forms(anchor: Anchor) -> list[Form]:
+    """The same formula under three priors: ordinary, short of steps, and twice as doubtful."""
+    ordinary = _ordinary(anchor)
+    doubtful = {name: (mean, DOUBT * spread) for name, (mean, spread) in ordinary.items()}
+    priors = [ordinary, doubtful]
+    if anchor.tuned >= {Feature.RATE, Feature.BATCH}:
+        priors.append(ordinary | {k: v for k, v in _short(anchor).items() if k in ordinary})
+    return [Form(prior, lambda constants, x: _log_loss(constants, x, anchor)) for prior in priors]
+
+
+def _short(anchor: Anchor) -> Priors:
+    """What the FLOPs API's recorded replies show: runs that lack steps more than tokens."""
+    steps = anchor.centre[Feature.TOKENS] - anchor.centre[Feature.BATCH] - math.log(512 * 6200)
+    return {
+        "log_transient": (-0.3 * steps, 0.4),
+        "log_transient_decay": (-0.75, 0.12),
+        "transient_size": (-0.085, 0.04),
+        "transient_aspect": (-0.1, 0.04),
+        "transient_rate": (0.28, 0.12),
+        "log_transient_drag": (0.0, 0.3),
+        "balance": (1.0, 0.5),
+        "log_alpha": (-1.4, 0.15),
+        "log_beta": (-0.9, 0.15),
+        "log_coupling": (0.0, 0.15),
+        "alpha_drift": (-0.004, 0.003),
+        "beta_drift": (0.002, 0.003),
+        "log_floor": (_ordinary(anchor)["log_floor"][0], 0.12),
+        "log_headroom": (-2.5, 0.6),
+        "log_sharpness": (1.2, 0.2),
+        "log_embedding_cost": (0.3, 0.4),
+        "log_embedding_worth": (-3.7, 0.5),
+        "rate": (1.3, 0.4),
+        "rate_size": (-0.16, 0.08),
+        "rate_tokens": (0.07, 0.08),
+        "rate_batch": (-0.1, 0.2),
+        "rate_aspect": (-0.15, 0.08),
+    }
+
+
+def _ordinary(anchor: Anchor) -> Priors:
     # In published fits the floor is about half the loss at 1e17 FLOPs, and three quarters at 1e21.
     log_flops = math.log(6) + anchor.centre[Feature.SIZE] + anchor.centre[Feature.TOKENS]
     odds = math.exp(np.clip(0.13 * (log_flops - math.log(1e17)), -1, 1.5))
@@ -90,7 +132,7 @@ def loss_form(anchor: Anchor) -> Form:
             "head": (math.log(USUAL_HEAD_DIM), 0.6),
             "log_head_bowl": (math.log(0.001), 0.8),
         }
-    return Form(priors, lambda constants, x: _log_loss(constants, x, anchor))
+    return priors
 
 
 def best_rate(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:

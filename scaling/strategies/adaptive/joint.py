@@ -1,19 +1,20 @@
 """One model of loss over size, tokens, shape, learning rate and batch size."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from scaling.laws.solver import Penalty, solve
+from scaling.laws.solver import Penalty, Solution, solve
 from scaling.runs.record import Status
 from scaling.runs.table import Array, Mask, Runs
 from scaling.services.space import Space
-from scaling.strategies.adaptive.form import Anchor, best_rate, ceiling, loss_form
+from scaling.strategies.adaptive.form import Anchor, best_rate, loss_forms
 from scaling.strategies.adaptive.hazards import Cliff, Memory, outdone
 from scaling.strategies.base import State
 from scaling.strategies.costs import Costs
 from scaling.strategies.features import Feature, features
-from scaling.strategies.regression import Belief, Discrepancy, Points, Posterior
+from scaling.strategies.regression import Belief, Discrepancy, Form, Points, Posterior
 from scaling.units import Z
 
 SIZE, TOKENS, RATE, BATCH, WIDTH, ASPECT, HEAD = Feature
@@ -40,44 +41,56 @@ WILD = 0.2
 """A log loss this far above a robust fit is a failure, not noise."""
 PLATEAU = 0.66
 TYPICAL_LOSS = 4.0
-STARTS = 3
+STARTS = 1
+TEMPER = 2.0
+BLOCK = 2000
 
 
 class JointModel:
-    """The posterior given a state. It is a Forecaster."""
+    """The posterior given a state, averaged over several priors. It is a Forecaster."""
 
     def __init__(self, state: State, costs: Costs) -> None:
         self.space, table = state.space, _thin(state.table)
         self.anchor = anchor = _anchor(state, costs, table)
-        form, x, y = loss_form(anchor), self._features(table), np.log(table.loss)
+        forms, x, y = loss_forms(anchor), self._features(table), np.log(table.loss)
         diverged = outdone(x, y)
-        start = np.zeros((1, len(form.priors)))
+        doubt = np.maximum(y - anchor.ceiling, 0)
+        fits = [_robust_fit(form, x[~diverged], y[~diverged], doubt[~diverged]) for form in forms]
+        guide = min(range(len(forms)), key=lambda i: fits[i].objective.min())
+        rough = partial(forms[guide], fits[guide].best[None])
         if len(y):
-            start = self._robust_start(x[~diverged], y[~diverged])
-            fitted = form(start, x)[0]
+            fitted = rough(x)[0]
             wild = y - fitted > max(WILD, 8 * float(np.median(np.abs(y - fitted))))
             diverged |= wild & (fitted < anchor.ceiling - 0.1)
         self.used = table.take(~diverged)
         """The runs that the loss is fitted to."""
         at_target = anchor.centre.copy()
-        at_target[[SIZE, TOKENS]] += anchor.reach / 2
-        at_target[WIDTH] += anchor.reach / 6
-        goal = min(float(form(start, at_target[None])[0, 0]), y.min(initial=np.inf))
+        at_target[[SIZE, TOKENS, WIDTH]] += anchor.reach / np.array([2, 2, 6])
+        goal = min(float(rough(at_target[None])[0, 0]), y.min(initial=np.inf))
 
         def locate(x: Array) -> Points:
-            level = form(start, x)[0] - goal
+            level = rough(x)[0] - goal
             derived = np.column_stack([x, x[:, TOKENS] - x[:, BATCH], level])
             return Points(derived, 1 + np.clip(level / REMOTE, 0, 8))
 
-        self.posterior = Posterior(
-            form,
-            DISCREPANCIES,
-            x[~diverged],
-            y[~diverged],
-            locate=locate,
-            extra_noise=np.maximum(y[~diverged] - anchor.ceiling, 0) ** 2,
-            starts=start,
-        )
+        members = [
+            Posterior(
+                form,
+                DISCREPANCIES,
+                x[~diverged],
+                y[~diverged],
+                locate=locate,
+                extra_noise=doubt[~diverged] ** 2,
+                starts=fit.best[None],
+            )
+            for form, fit in zip(forms, fits, strict=True)
+        ]
+        evidence = np.array([member.evidence for member in members]) / TEMPER
+        weights = np.exp(evidence - evidence.max())
+        self._members = [member for member, w in zip(members, weights, strict=True) if w > 0.02]
+        self._weights = weights[weights > 0.02] / weights[weights > 0.02].sum()
+        self.posterior = members[int(evidence.argmax())]
+        """The likeliest member, which plans the rounds."""
         self.memory = Memory(state.runs)
         self._cliff = None
         if RATE in anchor.tuned:
@@ -87,16 +100,22 @@ class JointModel:
             self._cliff = Cliff(self._cliff_rows(rows), labels)
 
     def log_loss(self, runs: Runs) -> Array:
-        return self.posterior.mean(self._features(runs))
+        x = self._features(runs)
+        return self._weights @ np.array([member.mean(x) for member in self._members])
 
     def belief(self, runs: Runs) -> Belief:
         return self.posterior.at(self._features(runs))
 
     def forecast(self, runs: Runs) -> tuple[Array, Array, Array]:
         """The loss that each run would report, and its interval."""
-        parts = [self.belief(runs.take(slice(i, i + 2000))) for i in range(0, len(runs) or 1, 2000)]
-        mean = np.concatenate([part.mean for part in parts])
-        reach = Z * np.sqrt(np.concatenate([part.variance + part.noise for part in parts]))
+        x, (mean, variance) = self._features(runs), np.empty((2, len(runs)))
+        for start in range(0, len(runs), BLOCK):
+            rows = slice(start, start + BLOCK)
+            beliefs = [member.at(x[rows]) for member in self._members]
+            mean[rows] = self._weights @ np.array([belief.mean for belief in beliefs])
+            spreads = [b.variance + b.noise + (b.mean - mean[rows]) ** 2 for b in beliefs]
+            variance[rows] = self._weights @ np.array(spreads)
+        reach = Z * np.sqrt(variance)
         return np.exp(mean), np.exp(mean - reach), np.exp(mean + reach)
 
     def risk(self, runs: Runs) -> Array:
@@ -130,19 +149,19 @@ class JointModel:
         past = x[:, RATE] - best_rate(self.posterior.constants, x, self.anchor)[0]
         return np.column_stack([past, (x - self.anchor.centre)[:, [SIZE, TOKENS]]])
 
-    def _robust_start(self, x: Array, y: Array) -> Array:
-        form = loss_form(self.anchor)
-        starts = np.random.default_rng(0).normal(0, 0.7, (STARTS, len(form.priors)))
-        starts[0] = 0
-        scale = np.hypot(0.01, np.maximum(y - self.anchor.ceiling, 0))
 
-        def residuals(z: Array) -> tuple[Array, Array]:
-            values, jacobians = form.linearise(z, x)
-            return (values - y) / scale, jacobians / scale
+def _robust_fit(form: Form, x: Array, y: Array, doubt: Array) -> Solution:
+    """The formula alone, from a few starts, with a penalty that wild runs cannot bend."""
+    starts = np.random.default_rng(0).normal(0, 0.5, (STARTS, len(form.priors)))
+    starts[0] = 0
+    scale = np.hypot(0.01, doubt)
 
-        robust = Penalty("soft_l1")
-        fit = solve(residuals, starts, penalty=robust, prior=(0.0, 1.0), steps=25, tolerance=2e-3)
-        return fit.best[None]
+    def residuals(z: Array) -> tuple[Array, Array]:
+        values, jacobians = form.linearise(z, x)
+        return (values - y) / scale, jacobians / scale
+
+    robust = Penalty("soft_l1")
+    return solve(residuals, starts, penalty=robust, prior=(0.0, 1.0), steps=25, tolerance=2e-3)
 
 
 def _anchor(state: State, costs: Costs, table: Runs) -> Anchor:
