@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from scaling.runs.record import Status as Status
     from scaling.study.loop import Study as Study
     from scaling.services.base import Terms as Terms
-    from scaling.laws import fit as fit
+    from scaling.laws.fitting import fit as fit
     from scaling.runs.load import load_runs as load_runs
     from scaling.strategies.registry import load_strategy as load_strategy
     from scaling.services.open import open_service as open_service
@@ -42,7 +42,7 @@ _HOMES = {
     "Status": "runs.record",
     "Study": "study.loop",
     "Terms": "services.base",
-    "fit": "laws",
+    "fit": "laws.fitting",
     "load_runs": "runs.load",
     "load_strategy": "strategies.registry",
     "open_service": "services.open",

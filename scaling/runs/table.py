@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaling.runs.record import Config, Run, Status
+from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -56,6 +57,13 @@ class Runs:
         taken: dict[str, Any] = {name: column[rows] for name, column in self.columns().items()}
         return replace(self, **taken)
 
+    def without(self, rows: Mask, reason: str) -> Runs:
+        """The other rows, with these counted in `set_aside`."""
+        if not rows.any():
+            return self
+        count = self.set_aside.get(reason, 0) + int(rows.sum())
+        return replace(self.take(~rows), set_aside={**self.set_aside, reason: count})
+
     def config(self, row: int) -> Config:
         """One row as a configuration."""
         settings: dict[str, Any] = {}
@@ -65,6 +73,12 @@ class Runs:
                 settings[name] = round(value) if name in COUNTS else value
         sizes = float(self.parameters[row]), float(self.tokens[row]), float(self.flops[row])
         return Config(*sizes, **settings)
+
+    @classmethod
+    def of_sizes(cls, parameters: Array, flops: Array | float) -> Runs:
+        """Untrained runs with the tokens that their compute buys."""
+        tokens = flops / (FLOPS_PER_PARAMETER_TOKEN * parameters)
+        return cls(parameters, tokens, flops + 0 * tokens, np.full(len(tokens), np.nan))
 
     @classmethod
     def join(cls, tables: Sequence[Runs]) -> Runs:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from scaling.errors import NotIdentifiedError
+from scaling.laws.regression import Discrepancy, Form, Posterior
 from scaling.runs.record import Config, Run, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.space import Space
 from scaling.strategies.base import State
 from scaling.strategies.features import Feature, features
-from scaling.strategies.regression import Discrepancy, Form, Posterior
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 USUAL_TOKENS_PER_PARAMETER = 20.0
@@ -91,9 +91,7 @@ class Runtimes(Costs):
             "per_token": (math.log(3e4), 3.0),
             "per_step": (math.log(1e5), 3.0),
         }
-        self._model = Posterior(
-            Form(priors, _log_runtime), self.DISCREPANCIES, x, y, extra_noise=doubt**2
-        )
+        self._model = Posterior(Form(priors, _log_runtime), self.DISCREPANCIES, x, y, doubt=doubt)
 
     def flops(self, runs: Runs, cost: Array | float, *, final: bool = False) -> Array:
         constants, x = self._model.constants, self._features(runs)

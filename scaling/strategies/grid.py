@@ -15,7 +15,6 @@ from scaling.strategies.sweeps import Refinement, Sweep
 from scaling.strategies.textbook import Choices, extrapolate
 from scaling.strategies.timing import main_rounds, timing_round
 
-
 BATCH_SIZE = 256
 
 

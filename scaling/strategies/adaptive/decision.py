@@ -11,7 +11,7 @@ from scaling.strategies.adaptive.joint import JointModel
 from scaling.strategies.adaptive.options import realise
 from scaling.strategies.costs import Costs
 from scaling.strategies.features import Feature, features
-from scaling.units import LEVEL, Interval
+from scaling.units import Interval
 
 SPREAD = np.array([1.0, 0.0, 0.8, 1.0, 0.0, 0.8, 0.7])
 """How far the search first ranges over each feature."""
@@ -69,16 +69,9 @@ class Decision:
             follow = self.model.best_rate(line) / self.model.best_rate(best)
             rates = self.model.space.learning_rates or (0, np.inf)
             line = replace(line, learning_rate=np.clip(line.learning_rate * follow, *rates))
-        belief = self.model.belief(line)
-        values, vectors = np.linalg.eigh(self.model.posterior.covariance(belief, belief))
-        root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
-        draws = belief.mean + np.random.default_rng(0).normal(size=(1000, len(steps))) @ root
-        low, high = np.quantile(steps[draws.argmin(1)], [0.5 - LEVEL / 2, 0.5 + LEVEL / 2])
-        size, middle, half = float(best.parameters[0]), steps[belief.mean.argmin()], 0.05
-        interval = (
-            size * math.exp(min(low, middle) - half),
-            size * math.exp(max(high, middle) + half),
-        )
+        low, high = self.model.mixture.lowest(self.model.features(line), steps)
+        size, middle = float(best.parameters[0]), steps[self.model.log_loss(line).argmin()]
+        interval = size * math.exp(min(low, middle)), size * math.exp(max(high, middle))
         return size * math.exp(middle), interval
 
 

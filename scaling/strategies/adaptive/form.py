@@ -11,12 +11,12 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from scaling.laws.coupled import COUPLED_PRIORS, log_reducible
+from scaling.laws.regression import Form, Priors
 from scaling.runs.table import Array
 from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
 from scaling.strategies.features import Feature
-from scaling.strategies.regression import Form
 
-Priors = dict[str, tuple[float, float]]
 DOUBT = 2.0
 
 
@@ -84,15 +84,9 @@ def _ordinary(anchor: Anchor) -> Priors:
     floor = anchor.level + math.log(odds / (1 + odds))
     if anchor.vocab_size:  # Floors of text are about a fifth of an untrained model's loss.
         floor = min(math.log(0.2 * math.log(anchor.vocab_size)), anchor.level - 0.2)
-    priors = {
+    priors = COUPLED_PRIORS | {
         "log_floor": (floor, 0.3),
         "log_reducible": (math.log(math.exp(anchor.level) - math.exp(floor)), 0.7),
-        "balance": (0.0, 1.0),
-        "log_alpha": (math.log(0.33), 0.25),
-        "log_beta": (math.log(0.33), 0.25),
-        "log_coupling": (math.log(0.85), 0.3),
-        "alpha_drift": (0.0, 0.006),
-        "beta_drift": (0.0, 0.006),
         "log_transient": (-2.8, 2.0),
         "log_transient_decay": (math.log(0.8), 0.3),
         "transient_size": (0.0, 0.1),
@@ -173,10 +167,7 @@ def _log_loss(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:
             steps + c.transient_rate * offset[:, Feature.RATE] - np.exp(c.log_transient_drag) * lost
         )
 
-    k, share = np.exp(c.log_coupling), 1 / (1 + np.exp(-c.balance))
-    small = share * np.exp((c.alpha_drift * n - np.exp(c.log_alpha)) * n / k)
-    short = (1 - share) * np.exp((c.beta_drift * d - np.exp(c.log_beta)) * d / k)
-    reducible = k * np.log(small + short)
+    reducible = log_reducible(c, n, d)
     transient = (
         c.log_transient
         + c.transient_size * size

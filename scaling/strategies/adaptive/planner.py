@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from scaling.errors import NotIdentifiedError
 from scaling.runs.table import Runs
 from scaling.strategies.adaptive.decision import Decision, decide
 from scaling.strategies.adaptive.design import design_round
@@ -13,7 +12,7 @@ from scaling.strategies.base import Proposal, Recommendation, State
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.notes import edge_notes, size_notes
 from scaling.strategies.timing import main_rounds, timing_round
-from scaling.units import format_cost, format_count
+from scaling.units import format_count
 
 MILESTONES = (0.015, 0.06, 0.2, 0.5, 1.0)
 """The share of the budget that is spent by the end of each round."""

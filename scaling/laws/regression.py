@@ -16,6 +16,9 @@ from scipy.linalg import lapack
 from scaling.laws.solver import solve
 from scaling.runs.table import Array
 
+Priors = dict[str, tuple[float, float]]
+"""The mean and standard deviation of each constant."""
+
 PASSES = 3
 """Alternations between fitting the constants and re-estimating the amplitudes."""
 AMPLITUDE_STEPS = 5
@@ -31,8 +34,7 @@ STEP = 1e-6
 class Form:
     """A formula of named constants. Each arrives as a column, so one call covers many sets."""
 
-    priors: Mapping[str, tuple[float, float]]
-    """Mean and standard deviation."""
+    priors: Priors
     formula: Callable[[SimpleNamespace, Array], Array]
 
     def constants(self, z: Array) -> SimpleNamespace:
@@ -100,7 +102,10 @@ class Belief:
 
 
 class Posterior:
-    """The regression, fitted. `locate` places rows of features for the discrepancies."""
+    """The regression, fitted. `locate` places rows of features for the discrepancies.
+
+    `doubt` is known extra error in each y.
+    """
 
     def __init__(
         self,
@@ -110,19 +115,17 @@ class Posterior:
         y: Array,
         *,
         locate: Callable[[Array], Points] = lambda x: Points(x, np.ones(len(x))),
-        extra_noise: Array | float = 0.0,
-        starts: Array | None = None,
+        doubt: Array | float = 0.0,
+        start: Array | None = None,
     ) -> None:
         self.form, self._parts, self._locate = form, discrepancies, locate
         self.amplitudes = np.array([part.amplitude for part in discrepancies])
         self.weights = np.ones(len(y))
-        self.z = np.zeros((1, len(form.priors))) if starts is None else starts
+        self.z = np.zeros((1, len(form.priors))) if start is None else start
         self._points = locate(x)
-        self._x, self._extra_noise = x, extra_noise
+        self._x, self._extra_noise = x, doubt**2
         self._kernels = np.array([part.kernel(self._points, self._points) for part in self._smooth])
         self._noises = np.array([self._points.remoteness ** (2 * p.growth) for p in self._noisy])
-        if not len(y):
-            self.z = self.z[:1]
         for _ in range(PASSES if len(y) else 0):
             self._fit_constants(y)
             self._fit_amplitudes(y)
