@@ -19,10 +19,11 @@ from simulator.worlds import WORLDS
 
 PAGES = Path(__file__).resolve().parents[1] / "docs" / "benchmarks"
 SEEDS = range(100)
+# Linux only. getrusage would report the peak of the parent process, which a child inherits.
 PEAK = """
-import resource, sys, simulator
+import sys, simulator
 simulator.evaluate("isoflop", "service", int(sys.argv[1]), workers=1).summaries
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024)
 """
 
 
@@ -59,10 +60,10 @@ def vectorisation() -> None:
 
 
 def workers() -> None:
-    job = partial(evaluate, ("grid", "isoflop"), "all", 50)
+    job = partial(evaluate, ("grid", "isoflop"), "all", 25)
     one, two = (_seconds(partial(job, workers=n), 1, time.perf_counter) for n in (1, 2))
     row = f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"
-    print_markdown("Wall time of 800 studies", ("One worker (s)", "Two (s)", "Speed-up"), [row])
+    print_markdown("Wall time of 400 studies", ("One worker (s)", "Two (s)", "Speed-up"), [row])
 
 
 def memory() -> None:
