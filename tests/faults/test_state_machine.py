@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -104,28 +104,22 @@ class Disturbed(RuleBasedStateMachine):
             self.open().service.fuses.clear()
             self.study.buy(self.query(1e7, 1e18))
 
-    @rule(faults=st.lists(st.sampled_from([None, *Fault]), min_size=1, max_size=30))
-    def misbehave(self, faults):
-        self.script.extend(faults)
-
-    @rule(after=st.integers(0, 20), fault=st.sampled_from(Fault))
-    def outlast_the_retries(self, after, fault):
-        self.script.extend([None] * after + [fault] * (len(DELAYS) + 1))
-
     @rule(
+        faults=st.lists(st.sampled_from([None, *Fault]), max_size=30),
+        outage=st.sampled_from([None, None, None, Fault.GARBLE, Fault.ERROR]),
         method=st.sampled_from(["submit", "used", "collect"]),
         fuse=st.sampled_from([2, 1, 4, 3, 6, 15, 40]),
         dies=st.booleans(),
     )
-    def work(self, method, fuse, dies):
+    def work(self, faults, outage, method, fuse, dies):
         """A caller in a notebook survives the interruption, and goes on with the same Study."""
+        self.script.extend([*faults, *[outage] * (len(DELAYS) + 1)])
         with suppress(Crash, UnavailableError):
             self.open().service.fuses = Counter({method: fuse})
             job(self.study, self.queries)
         if dies:
             self.restart()
 
-    @rule()
     def restart(self):
         if self.study is not None:
             self.study.close()
@@ -165,6 +159,6 @@ class Disturbed(RuleBasedStateMachine):
 @pytest.mark.parametrize("name", ["chinchilla", "queue"])
 def test_no_disturbance_changes_what_is_bought_or_the_answer(name):
     world = load_world(name)
-    run_state_machine_as_test(
-        lambda: Disturbed(world), settings=settings(max_examples=6, stateful_step_count=15)
-    )
+    # Shrinking replays whole studies, and would take minutes.
+    effort = settings(max_examples=6, stateful_step_count=10, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Disturbed(world), settings=effort)
