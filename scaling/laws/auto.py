@@ -1,129 +1,177 @@
-"""The default law: coupled forms with weak priors, plus a learned correction for their misfit."""
+"""The default law: coupled surfaces that lean on the best runs, averaged with the additive law.
 
-import math
-from functools import cached_property
-from types import SimpleNamespace
+No simple form holds over a whole real table, so the runs that count most are those nearest the
+big run: high in compute and near the best size. docs/laws.md gives the reasoning.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scaling.laws.coupled import COUPLED_PRIORS, coupled_constants, log_reducible
-from scaling.laws.law import Optimum, logs, optimum_at, reach, with_interval
-from scaling.laws.mixture import Guide, Mixture
-from scaling.laws.regression import Discrepancy, Form
-from scaling.runs.table import Array, Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.laws.chinchilla import BOUNDS, Additive
+from scaling.laws.solver import Penalty, solve
+from scaling.laws.surface import HIGH, LOW, Points, scatter
+from scaling.runs.table import Array, Mask
 
-SIZE, TOKENS, LEVEL = range(3)
-DISCREPANCIES = (
-    Discrepancy(0.002, {}),
-    Discrepancy(0.0005, {}, growth=1.5),
-    Discrepancy(0.005, {SIZE: 2.5, TOKENS: 2.5}),
-    Discrepancy(0.001, {SIZE: 1.5, TOKENS: 1.5}, growth=2.0),
-    Discrepancy(0.001, {LEVEL: 0.2}, growth=1.0),
-)
-FLOOR_SHARE, FLOOR_DOUBT = 0.6, 0.3
-"""The prior for E, as a share of the best losses, and its log deviation."""
-DOUBT = 2.0
-"""One form has its priors widened by this factor."""
-DRIFT = 0.003
-"""Error in log loss, per factor e of reach, that no fit to the table itself can reveal."""
-MOST_ROWS = 256
-"""The correction is cubic in the rows, so more than this are pooled into cells."""
-GUIDE_ROWS = 1500
-FORMS = ("coupled", "coupled with wide priors", "additive")
+TYPICAL = np.array([0.5, -1.2, -1.2, 0.3, 0.3, 0.7])
+"""A start that suits most tables."""
+TYPICAL_SCATTER = 0.005
+"""The log residual of most real tables. It counts as one more run, which steadies short tables."""
+EXACT = 1e-5
+"""A table with less scatter than this was computed from a formula."""
+OUTLIER = 8.0, 0.05
+"""A run has no weight if it misses the pilot by both this many deviations and this log ratio."""
+ADDITIVE_ODDS = 0.1
+"""Prior odds that a table is additive. None of the real tables that we have is."""
 
 
-class Averaged:
-    """All priors are relative to the table's own best runs, so units change nothing."""
+@dataclass(frozen=True)
+class Recipe:
+    """The tuned constants. `benchmarks.backtest` repeats their choice, leaving one table out."""
 
-    def __init__(self, runs: Runs) -> None:
-        self._seen, y = logs(runs), np.log(runs.loss)
-        best = np.argsort(y, kind="stable")[: max(3, len(y) // 10)]
-        self._centre, level = np.median(self._seen[best], axis=0), float(np.median(y[best]))
-        x = self._seen - self._centre
-        rows = np.unique(np.linspace(0, len(y) - 1, min(len(y), GUIDE_ROWS)).astype(int))
-        guide = Guide(_forms(level), x[rows], y[rows], np.zeros(len(rows)))
-        self.wild = guide.wild(x, y)
-        """The runs that lie too far from a robust fit to be used."""
-        x, y = _pooled(x[~self.wild], y[~self.wild], guide)
-        self._mixture = Mixture(guide, DISCREPANCIES, x, y, np.zeros(len(y)), level - 0.1)
-        self.objective = -self._mixture.likeliest.evidence
-        shares = zip(self._mixture.weights, FORMS, strict=True)
-        self.description = (
-            "E + ((A/N^α)^(1/k) + (B/D^β)^(1/k))^k with a learned correction, averaged by evidence: "
-            + ", ".join(f"{weight:.0%} {name}" for weight, name in shares if weight)
-            + "."
-        )
+    focus: float = 1.5
+    """Runs are weighted by effective compute to about this power."""
+    evidence: float = 30.0
+    """Misfit is shared by neighbours, so a table counts as at most this many independent runs."""
+    floor: float = 0.5
+    """The prior mean of E, over the median loss."""
+    exponent: float = 0.28
+    coupling: float = 0.5
 
     @property
-    def constants(self) -> dict[str, float]:
-        return coupled_constants(self._mixture.likeliest.constants)
+    def prior(self) -> tuple[Array, Array]:
+        mean = np.array([self.floor, 0, 0, self.exponent, self.exponent, self.coupling])
+        return mean, np.array([0.1, 10, 10, 0.1, 0.1, 0.25])
 
-    @cached_property
-    def exponent(self) -> float:
-        """Over the two decades of compute beyond the largest run."""
-        top = float(self._seen.sum(1).max())
-        return (self._best_size(top + math.log(100)) - self._best_size(top)) / math.log(100)
 
-    def loss(self, runs: Runs) -> Array:
-        return np.exp(self._mixture.mean(logs(runs) - self._centre))
+FOCUSES = np.array([2 / 3, 1, 4 / 3])
+"""One surface is fitted for each of these multiples of the recipe's focus."""
 
-    def forecast(self, runs: Runs) -> tuple[Array, Array, Array]:
-        x = logs(runs)
-        deviation = np.hypot(
-            self._mixture.deviation(x - self._centre), DRIFT * reach(x, self._seen)
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Surfaces and their shares of the average. The last is the additive law."""
+
+    theta: Array
+    shares: Array
+    noise: float
+    """The log scatter of runs about the pilot surface."""
+    local_noise: float
+    """The same near the top of the frontier, where forecasts are wanted."""
+    outliers: int
+    weights: Array
+    """Of each run, in the middle surface."""
+    additive: Additive
+    recipe: Recipe
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        """Surfaces that the runs allow: refits with the weights and the prior drawn at random."""
+        plain = round(count * self.shares[-1])
+        drawn = [_with_coupling(self.additive.refits(plain, rng)[0])] if plain else []
+        points, weights = self.additive.points.sample(self.weights)
+        mean, deviation = self.recipe.prior
+        for start in range(plain, count, 200):
+            size = min(200, count - start)
+            shaken = weights * rng.exponential(size=(size, len(weights)))
+            prior = mean + deviation * rng.normal(size=(size, len(mean))), deviation
+            starts = np.tile(self.theta[1], (size, 1))
+            drawn.append(_refine(points, starts, shaken, self.noise, prior, tolerance=1e-3))
+        return np.concatenate(drawn)
+
+
+def fit_blend(additive: Additive, recipe: Recipe = Recipe()) -> Blend:
+    points = additive.points
+    pilot, noise = _pilot(additive, recipe)
+    residuals = points.model(pilot[None])[0][0]
+    sound = np.abs(residuals) < max(OUTLIER[0] * noise, OUTLIER[1])
+
+    # Effective compute is what a best-sized run needs to reach the same fitted loss. Along the
+    # frontier, L − E falls as C^(−αβ / (α + β)).
+    reducible = np.maximum(np.exp(residuals + points.z) - pilot[0], 1e-12)
+    effective = -np.log(reducible) * (1 / pilot[3] + 1 / pilot[4])
+    effective = (effective - effective[sound].max()).clip(-50, 0)
+    focus = recipe.focus * FOCUSES[:, None] * (noise > EXACT)
+    weights = np.exp(focus * effective) * sound
+    total = weights.sum(1, keepdims=True)
+    weights *= np.minimum(recipe.evidence, total**2 / (weights**2).sum(1, keepdims=True)) / total
+    coupled = _refine(points, np.tile(pilot, (len(FOCUSES), 1)), weights, noise, recipe.prior)
+
+    share = _additive_share(additive, sound)
+    if share > 1e-3:  # Where the form is right, a wider Huber core wastes less of the data.
+        penalty = Penalty("huber", 2 * noise)
+        found = solve(
+            points.model, additive.theta[None], penalty=penalty, weights=1.0 * sound, bounds=BOUNDS
         )
-        return with_interval(self._mixture.mean(x - self._centre), deviation)
-
-    def optimum(self, flops: float) -> Optimum:
-        product = math.log(flops / FLOPS_PER_PARAMETER_TOKEN)
-        best = self._best_size(product)
-        places = best + np.linspace(-3, 3, 61)
-        low, high = self._mixture.lowest(self._line(places, product), places)
-        half = max(best - low, high - best)
-        return optimum_at(
-            self, flops, math.exp(best), (math.exp(best - half), math.exp(best + half))
-        )
-
-    def _best_size(self, product: float) -> float:
-        best = float(self._centre[SIZE] + (product - self._centre.sum()) / 2)
-        for span in 8, 0.3, 0.01:
-            places = best + np.linspace(-span, span, 65)
-            best = float(places[self._mixture.mean(self._line(places, product)).argmin()])
-        return best
-
-    def _line(self, sizes: Array, product: float) -> Array:
-        return np.asarray(np.column_stack([sizes, product - sizes]) - self._centre)
+        additive = replace(additive, theta=found.best, penalty=penalty)
+    theta = np.concatenate([coupled, _with_coupling(additive.theta[None])])
+    shares = np.append(np.full(len(FOCUSES), (1 - share) / len(FOCUSES)), share)
+    misses = np.abs(points.model(coupled[:1])[0][0])
+    local = np.sqrt(np.pi / 2) * np.average(misses, weights=weights[0])
+    local = max(float(local), min(noise, TYPICAL_SCATTER))
+    return Blend(theta, shares, noise, local, int((~sound).sum()), weights[1], additive, recipe)
 
 
-def _forms(level: float) -> list[Form]:
-    coupled = COUPLED_PRIORS | {
-        "log_floor": (level + math.log(FLOOR_SHARE), FLOOR_DOUBT),
-        "log_reducible": (level + math.log(1 - FLOOR_SHARE), 0.7),
-    }
-    wide = {name: (mean, DOUBT * spread) for name, (mean, spread) in coupled.items()}
-    additive = coupled | dict.fromkeys(("log_coupling", "alpha_drift", "beta_drift"), (0.0, 0.0))
-    return [Form(priors, _log_loss) for priors in (coupled, wide, additive)]
+def _with_coupling(theta: Array) -> Array:
+    return np.column_stack([theta, np.ones(len(theta))])
 
 
-def _log_loss(c: SimpleNamespace, x: Array) -> Array:
-    reducible = c.log_reducible + log_reducible(c, x[:, SIZE], x[:, TOKENS])
-    return np.asarray(np.log(np.exp(c.log_floor) + np.exp(reducible)))
+def _refine(
+    points: Points,
+    starts: Array,
+    weights: Array,
+    noise: float,
+    prior: tuple[Array, Array],
+    tolerance: float = 1e-8,
+) -> Array:
+    return solve(
+        points.model,
+        starts,
+        penalty=Penalty("soft_l1", noise / 2),
+        weights=weights / noise**2,
+        prior=prior,
+        bounds=(LOW, HIGH),
+        tolerance=tolerance,
+    ).theta
 
 
-def _pooled(x: Array, y: Array, guide: Guide) -> tuple[Array, Array]:
-    """One point for each occupied cell of a grid: the guide there, plus the median residual."""
-    if len(y) <= MOST_ROWS:
-        return x, y
-    scaled = (x - x.min(0)) / np.ptp(x, axis=0) * (1 - 1e-9)
-    for side in 64, 45, 32, 23, math.isqrt(MOST_ROWS):
-        cells = (scaled * side + 1e-7).astype(int) @ np.array([side + 1, 1])
-        counts = np.bincount(cells)
-        if np.count_nonzero(counts) <= MOST_ROWS:
-            break
-    residuals, used = y - guide(x), counts > 0
-    ordered = residuals[np.lexsort((residuals, cells))]
-    ends, sizes = np.cumsum(counts)[used], counts[used]
-    medians = (ordered[ends - 1 - sizes // 2] + ordered[ends - 1 - (sizes - 1) // 2]) / 2
-    centres = np.column_stack([np.bincount(cells, column)[used] / sizes for column in x.T])
-    return centres, guide(centres) + medians
+def _pilot(additive: Additive, recipe: Recipe) -> tuple[Array, float]:
+    """An evenly weighted coupled surface, and the scatter of the runs about it."""
+    points, _ = additive.points.sample()
+    starts = np.array([np.append(additive.theta, 1.0), TYPICAL])
+    penalty = Penalty("huber", 1e-3)
+    free = solve(points.model, starts, penalty=penalty, bounds=(LOW, HIGH), tolerance=1e-6).best
+    spare = max(len(points.x) - len(free), 0)
+    noise = scatter(points.model(free[None])[0][0], len(free))
+    if spare and noise < EXACT:
+        return free, max(noise, 1e-8)
+    noise = float(np.sqrt((spare * noise**2 + TYPICAL_SCATTER**2) / (spare + 1)))
+    weights = np.full(len(points.x), min(1, recipe.evidence / len(points.x)))
+    return _refine(points, TYPICAL[None], weights, noise, recipe.prior)[0], noise
+
+
+def _additive_share(additive: Additive, sound: Mask) -> float:
+    """The probability that the additive law leaves only noise, and no smooth pattern.
+
+    The alternative adds a cubic in log N and log D, under Zellner's g-prior.
+    """
+    points = additive.points
+    residuals, jacobian = (part[0][..., sound] for part in points.model(additive.theta[None]))
+    x, y = points.x[sound], points.y[sound]
+    cubic = np.array([x**i * y**j for i in range(4) for j in range(4 - i)])
+    left, ranks = [], []
+    for basis in jacobian, np.concatenate([jacobian, cubic]):
+        scaled = basis.T / (np.linalg.norm(basis, axis=1) + 1e-30)
+        step, _, rank, _ = np.linalg.lstsq(scaled, residuals, rcond=1e-7)
+        left.append(float(np.sum((residuals - scaled @ step) ** 2)))
+        ranks.append(int(rank))
+    spare = len(x) - ranks[0]
+    if spare > 1 and left[0] < spare * EXACT**2:
+        return 1.0
+    if len(x) <= ranks[1]:
+        return 0.0
+    g = np.geomspace(3, 1000, 6)
+    kept = (1 + g * left[1] / left[0]) / (1 + g)
+    evidence = -(ranks[1] - ranks[0]) / 2 * np.log1p(g) - spare / 2 * np.log(kept)
+    return float(ADDITIVE_ODDS / (ADDITIVE_ODDS + np.exp(evidence.clip(max=50)).mean()))

@@ -1,73 +1,156 @@
-"""`fit`: from any table of runs to a law with its diagnostics."""
+"""Fit a table of runs: the one call, and its one result."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.laws.auto import Averaged
-from scaling.laws.backtest import Backtest, backtest
-from scaling.laws.chinchilla import Chinchilla, Objective
-from scaling.laws.frontier import Frontier
-from scaling.laws.isoflop import Method
-from scaling.laws.law import Law, Optimum
+from scaling.laws.auto import Blend, Recipe, fit_blend
+from scaling.laws.backtest import Backtest, score, split
+from scaling.laws.chinchilla import PENALTIES, Additive, Objective, fit_additive
+from scaling.laws.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
+from scaling.laws.isoflop import Method, Minimum, profile_minima
 from scaling.laws.power import r_squared
-from scaling.laws.tuning import TuningLaw, best_tuned, tuning_laws
+from scaling.laws.screen import DIVERGED, require_surface, well_tuned, without
+from scaling.laws.surface import Points, Surfaces, scatter
+from scaling.laws.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.load import load_runs
-from scaling.runs.table import Array, Mask, Runs
+from scaling.runs.table import Array, Runs
+from scaling.units import Interval
 
-LAWS = ("auto", "chinchilla", "isoflop")
-MOST_RESAMPLES = 100_000
-EXACT = 1e-4
-"""Log residuals this small are far below the noise of real training: the table is the formula."""
-DIVERGED = 1.5
-"""A loss this many times that of three runs with no more parameters or tokens has diverged."""
+Law = Literal["auto", "chinchilla", "isoflop"]
+
+RESAMPLES, MOST_RESAMPLES = 200, 100_000
+FLOPS_RANGE = 1.0, 1e60
 
 
 @dataclass(frozen=True)
-class Options:
-    law: str = "auto"
-    minimum: Method = "akima"
-    objective: Objective = "huber"
-    resamples: int = 1000
-    seed: int = 0
+class Optimum:
+    """The best run that some compute can buy."""
+
+    flops: float
+    parameters: float
+    tokens: float
+    loss: float
+    parameters_interval: Interval
+    tokens_interval: Interval
+    loss_interval: Interval
+
+
+@dataclass(frozen=True, eq=False)
+class Frontier:
+    """The optima at many computes."""
+
+    flops: Array
+    parameters: Band
+    tokens: Band
+    loss: Band
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted law. Diagnostics are computed when first asked for."""
+    """A fitted law. Intervals and diagnostics are worked out when first asked for."""
 
     law: Law
-    runs: Runs
-    """The runs that it was fitted to; `runs.set_aside` counts the others."""
-    table: Runs
-    """Every usable run of the source."""
-    options: Options
-
-    @property
-    def constants(self) -> Mapping[str, float]:
-        return self.law.constants
+    runs: Runs = field(repr=False)
+    """The runs that were fitted. Their `set_aside` counts the rest."""
+    table: Runs = field(repr=False)
+    """Every run that was read, badly tuned ones included."""
+    additive: Additive | None = field(repr=False)
+    """The plain fit, where the runs identify a surface."""
+    minimum: Method
+    penalty: Objective
+    resamples: int
+    seed: int
+    recipe: Recipe = field(default=Recipe(), repr=False)
 
     def optimum(self, flops: float) -> Optimum:
-        if not 0 < flops < math.inf:
-            raise InputError(f"Compute must be a positive number, got {flops}.")
-        return self.law.optimum(float(flops))
+        found = self.frontier([flops])
+        bands = found.parameters, found.tokens, found.loss
+        size, tokens, loss = (float(band.value[0]) for band in bands)
+        intervals = ((float(band.low[0]), float(band.high[0])) for band in bands)
+        return Optimum(float(flops), size, tokens, loss, *intervals)
 
-    def forecast(self, runs: Any) -> tuple[Array, Array, Array]:
-        """For any table that `load_runs` reads: each row's loss, and the ends of its interval."""
-        return self.law.forecast(load_runs(runs, need_loss=False))
+    def frontier(self, flops: ArrayLike) -> Frontier:
+        at = np.atleast_1d(np.asarray(flops, dtype=float))
+        if not ((at >= FLOPS_RANGE[0]) & (at <= FLOPS_RANGE[1])).all():
+            raise InputError("Compute must lie between 1 and 1e60 FLOPs.")
+        size = self.estimate.size_band(at)
+        tokens = Band(*(tokens_for(at, end) for end in (size.value, size.high, size.low)))
+        return Frontier(at, size, tokens, self.estimate.best_loss_band(at))
+
+    def forecast(self, runs: Any) -> Band:
+        """The loss of each run, and the low and high ends of its interval."""
+        wanted = load_runs(runs, need_loss=False)
+        return self.estimate.loss_band(wanted.parameters, wanted.tokens)
 
     @cached_property
+    def estimate(self) -> SurfaceEstimate | ProfileEstimate:
+        if self.law == "isoflop":
+            return ProfileEstimate.through(self.minima, lambda: self._auto)
+        return self._auto if self.law == "auto" else self._chinchilla
+
+    @cached_property
+    def minima(self) -> list[Minimum]:
+        return profile_minima(self.runs, self.minimum)
+
+    @cached_property
+    def blend(self) -> Blend:
+        """What `auto` averages."""
+        return fit_blend(self._plain, self.recipe)
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """For `auto`, those of the leading surface in its average."""
+        law = self.estimate
+        if isinstance(law, ProfileEstimate):
+            curves = {"parameters": law.sizes, "tokens": law.tokens, "loss": law.losses}
+            return {
+                f"{name}_{part}": getattr(curve, part)
+                for name, curve in curves.items()
+                for part in ("coefficient", "exponent", "floor")
+                if hasattr(curve, part)
+            }
+        lead = -1 if law.shares[-1] > 0.5 else 1
+        return {name: float(values[lead]) for name, values in law.members.constants().items()}
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        """Of a surface's constants, over the resamples."""
+        if isinstance(self.estimate, ProfileEstimate):
+            return {}
+        return {name: float(v.std()) for name, v in self.estimate.draws.constants().items()}
+
+    @property
+    def exponent(self) -> float:
+        """Of the best size in compute."""
+        low, high = self.estimate.size(self.runs.flops.max() * np.array([1, math.e]))
+        return math.log(high / low)
+
+    @cached_property
+    def fitted(self) -> tuple[Array, Array, Array]:
+        """The compute, loss and fitted loss of each run or, for `isoflop`, of each minimum."""
+        law, runs = self.estimate, self.runs
+        if isinstance(law, ProfileEstimate):
+            return law.losses.flops, law.losses.values, law.best_loss(law.losses.flops)
+        return runs.flops, runs.loss, law.loss(runs.parameters, runs.tokens)
+
+    @property
     def residuals(self) -> Array:
-        """Actual minus fitted loss, for each of `runs`."""
-        return self.runs.loss - self.law.loss(self.runs)
+        return self.fitted[1] - self.fitted[2]
+
+    @property
+    def objective(self) -> float:
+        """The summed penalty of the log residuals. Only `chinchilla` minimises it."""
+        return float(PENALTIES[self.penalty](np.log(self.fitted[1] / self.fitted[2]))[0].sum())
 
     @property
     def mse(self) -> float:
@@ -75,129 +158,104 @@ class Fit:
 
     @property
     def r2(self) -> float:
-        return r_squared(self.runs.loss, self.residuals)
-
-    @property
-    def residuals_by_compute(self) -> list[dict[str, float]]:
-        """For each half decade of compute."""
-        bands = np.round(2 * np.log10(self.runs.flops))
-        return [
-            {
-                "flops": float(np.median(self.runs.flops[bands == band])),
-                "runs": len(part := self.residuals[bands == band]),
-                "mean": float(part.mean()),
-                "rms": math.sqrt(np.mean(part**2)),
-            }
-            for band in np.unique(bands)
-        ]
+        return r_squared(self.fitted[1], self.residuals)
 
     @cached_property
-    def backtest(self) -> Backtest | None:
-        """At a reach of 10, or else 3; None if the smaller runs cannot identify a law."""
-        options = replace(self.options, resamples=min(self.options.resamples, 100))
-        for reach in 10, 3:
+    def others(self) -> dict[Law, Fit]:
+        """The other laws that these runs identify."""
+        found: dict[Law, Fit] = {}
+        for law in get_args(Law):
             with suppress(NotIdentifiedError):
-                return backtest(self.runs, lambda runs: _fit(runs, options).law, reach)
-        return None
-
-    @cached_property
-    def alternatives(self) -> dict[str, Fit]:
-        """The other laws that these runs can identify."""
-        found, resamples = {}, min(self.options.resamples, 100)
-        for name in LAWS:
-            with suppress(NotIdentifiedError):
-                if name != self.options.law:
-                    options = replace(self.options, law=name, resamples=resamples)
-                    found[name] = _fit(self.table, options)
+                if law != self.law and (other := replace(self, law=law)).estimate:
+                    found[law] = other
         return found
 
     @cached_property
-    def tuning(self) -> dict[str, TuningLaw]:
-        return tuning_laws(self.table)
+    def backtest(self) -> Backtest | None:
+        """This law's record on the table's largest runs. None if too few are far below them."""
+        small, large = split(self.runs)
+        with suppress(NotIdentifiedError):
+            if len(small):
+                runs, additive = _screen(small, self.penalty)
+                earlier = replace(self, runs=runs, table=small, additive=additive)
+                return score(small, large, earlier.forecast(large))
+        return None
 
-    def to_json(self, at: Sequence[float] = (), forecast: Any = None) -> dict[str, Any]:
-        """What `scaling fit --json` prints."""
-        rows = zip(*self.forecast(forecast), strict=True) if forecast is not None else ()
-        payload: dict[str, Any] = {
-            "runs": len(self.runs),
-            "set_aside": dict(self.runs.set_aside),
-            "method": self.options.law,
-            "description": self.law.description,
-            "law": dict(self.constants),
-            "objective": self.law.objective,
-            "exponent": self.law.exponent,
-            "mse": self.mse,
-            "r2": self.r2,
-            "residuals_by_compute": self.residuals_by_compute,
-            "optima": [self._describe(self.optimum(flops)) for flops in at],
-            "forecasts": [{"loss": loss, "loss_interval": [low, high]} for loss, low, high in rows],
-            "tuning": {name: asdict(law) for name, law in self.tuning.items()},
-        }
-        if isinstance(self.law, Chinchilla):
-            payload |= {
-                "standard_errors": self.law.standard_errors,
-                "at_bounds": self.law.at_bounds,
-            }
-        if isinstance(self.law, Frontier):
-            payload["minima"] = [asdict(point) for point in self.law.minima]
-            payload["diagnostics"] = {
-                name: {"mse": law.mse, "r2": law.r2, "residuals": law.residuals.tolist()}
-                for name, law in (("size", self.law.size_law), ("loss", self.law.loss_law))
-            }
-        if self.options.law == "auto":
-            payload["backtest"] = asdict(self.backtest) if self.backtest else None
-            payload["alternatives"] = {
-                name: {
-                    "exponent": other.law.exponent,
-                    "optima": [asdict(other.optimum(flops)) for flops in at],
-                }
-                for name, other in self.alternatives.items()
-            }
-        return payload
+    @cached_property
+    def settings(self) -> dict[str, SettingLaw]:
+        """Laws for the best `learning_rate` and `batch_size`, where the table sweeps them."""
+        return fit_setting_laws(self.table)
 
-    def _describe(self, optimum: Optimum) -> dict[str, Any]:
-        described = asdict(optimum)
-        for name, law in self.tuning.items():
-            described[name] = law(optimum.parameters, optimum.tokens)
-            described[f"{name}_interval"] = law.interval(optimum.parameters, optimum.tokens)
-        return described
+    @property
+    def _plain(self) -> Additive:
+        return self.additive or _fit_plain(self.runs, self.penalty)  # The second says why not.
+
+    @cached_property
+    def _auto(self) -> SurfaceEstimate:
+        blend = self.blend
+        return SurfaceEstimate(
+            self.runs,
+            Surfaces(blend.theta, self._plain.points.centre),
+            blend.shares,
+            blend.local_noise,
+            lambda: blend.draws(self.resamples, np.random.default_rng(self.seed)),
+        )
+
+    @cached_property
+    def _chinchilla(self) -> SurfaceEstimate:
+        plain = self._plain
+        return SurfaceEstimate(
+            self.runs,
+            Surfaces(plain.theta[None], plain.points.centre),
+            np.ones(1),
+            max(scatter(plain.residuals, len(plain.theta)), 1e-8),
+            lambda: plain.refits(self.resamples, np.random.default_rng(self.seed))[0],
+            rival=lambda: self._auto,
+        )
 
 
 def fit(
     data: Any,
-    law: str = "auto",
     *,
+    law: Law = "auto",
     minimum: Method = "akima",
     objective: Objective = "huber",
-    resamples: int = 1000,
+    resamples: int = RESAMPLES,
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
 ) -> Fit:
-    """Fit a file, a study's folder, a data frame or a dict of arrays."""
-    for name, value, allowed in (
-        ("law", law, LAWS),
-        ("minimum", minimum, get_args(Method)),
-        ("objective", objective, get_args(Objective)),
-    ):
-        if value not in allowed:
-            raise InputError(f"{name} must be one of {', '.join(allowed)}, got {value!r}.")
+    """Fit a law to a file, a study's folder, a Runs, a data frame or a dict of arrays.
+
+    Raises NotIdentifiedError, saying which runs to add, if the runs cannot determine it.
+    """
+    for value, kind in (law, Law), (minimum, Method), (objective, Objective):
+        if value not in get_args(kind):
+            raise InputError(f"{value!r} is not one of {', '.join(get_args(kind))}.")
     if not 0 <= resamples <= MOST_RESAMPLES:
-        raise InputError(f"resamples must be from 0 to {MOST_RESAMPLES:,}, got {resamples}.")
-    return _fit(load_runs(data, columns), Options(law, minimum, objective, resamples, seed))
+        raise InputError(f"Resamples must lie between 0 and {MOST_RESAMPLES:,}.")
+    table = load_runs(data, columns)
+    runs, additive = _screen(table, objective)
+    # Without any resample, an interval would leave out the doubt in the constants.
+    result = Fit(law, runs, table, additive, minimum, objective, max(resamples, 20), seed)
+    _ = result.estimate  # Refuse now, and not at the first question.
+    return result
 
 
-def _fit(table: Runs, options: Options) -> Fit:
-    runs = best_tuned(table.take(np.lexsort((table.loss, table.tokens, table.parameters))))
-    if options.law == "isoflop":
-        runs = runs.without(_diverged(runs), "diverged") if options.minimum == "parabola" else runs
-        return Fit(Frontier(runs, options.minimum), runs, table, options)
-    runs = runs.without(_diverged(runs), "diverged")
-    plain = Chinchilla.identified(runs, options.objective, options.resamples, options.seed)
-    if options.law == "chinchilla" or (plain.scatter < EXACT and len(runs) >= 12):
-        return Fit(plain, runs, table, options)
-    averaged = Averaged(runs)
-    return Fit(averaged, runs.without(averaged.wild, "far off the law"), table, options)
+def _fit_plain(runs: Runs, objective: Objective) -> Additive:
+    require_surface(runs)
+    return fit_additive(Points.of(runs), objective)
 
 
-def _diverged(runs: Runs) -> Mask:
-    return np.zeros(len(runs), dtype=bool)
+def _screen(table: Runs, objective: Objective) -> tuple[Runs, Additive | None]:
+    """The well-tuned runs that did not diverge, and the plain fit of them if there is one."""
+    runs = well_tuned(table)
+    try:
+        plain = _fit_plain(runs, "huber")
+        limit = max(math.log(DIVERGED), 4 * scatter(plain.residuals, len(plain.theta)))
+        diverged = -plain.residuals > limit
+        runs = without(runs, diverged, "diverged")
+        return runs, _fit_plain(
+            runs, objective
+        ) if diverged.any() or objective != "huber" else plain
+    except NotIdentifiedError:
+        return runs, None

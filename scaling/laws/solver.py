@@ -63,12 +63,12 @@ def solve(
 ) -> Solution:
     """Minimise Σ weights × penalty(residuals) + Σ ((θ − mean) / deviation)² / 2 from each start.
 
-    `weights` is [n] or, to fit a resample from each start, [K, n]. A start has converged when a
-    step promises less than `tolerance` times its objective.
+    `weights` is [n] or, to fit a resample from each start, [K, n]; so too the prior's mean.
+    A start has converged when a step promises less than `tolerance` times its objective.
     """
     theta = np.array(starts, dtype=float)
     count, size = theta.shape
-    mean, (low, high), eye = prior[0], bounds, np.eye(size)
+    mean, (low, high), eye = np.broadcast_to(prior[0], theta.shape), bounds, np.eye(size)
     stiffness = np.zeros(size) + 1 / np.square(prior[1])
 
     def measure(at: Array, rows: Array, caution: Array) -> tuple[Array, Array, Array]:
@@ -78,8 +78,9 @@ def solve(
         if weights is not None:
             own = weights if weights.ndim == 1 else weights[rows]
             cost, slope, curvature = cost * own, slope * own, curvature * own
-        pull = stiffness * (at - mean)
-        value = cost.sum(1) + 0.5 * (pull * (at - mean)).sum(1)
+        offset = at - mean[rows]
+        pull = stiffness * offset
+        value = cost.sum(1) + 0.5 * (pull * offset).sum(1)
         gradient = (jacobian @ (slope * residuals)[:, :, None])[:, :, 0] + pull
         hessian = (jacobian * curvature[:, None]) @ jacobian.transpose(0, 2, 1) + stiffness * eye
         return np.where(np.isfinite(value + hessian.sum((1, 2))), value, np.inf), gradient, hessian

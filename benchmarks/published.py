@@ -1,0 +1,64 @@
+"""Published results on the reference tables, beside ours."""
+
+from benchmarks import DATA
+from benchmarks.markdown import print_markdown
+from scaling.laws import fit
+
+PORIAN = {"kaplan": 0.835, "headflops": 0.706, "warmup": 0.602, "cosine": 0.571, "tuned": 0.497}
+
+
+def comparisons():
+    """Each result's name, its published value, ours, and the difference that we allow."""
+
+    def table(name, **options):
+        return fit(DATA / "tables" / f"{name}.csv", **options)
+
+    course = DATA / "isoflops_curves.json"
+    found = fit(course, law="chinchilla").constants
+    for name, value in {"E": 2.69, "A": 1606.4, "B": 3210.7, "alpha": 0.34, "beta": 0.36}.items():
+        yield f"Course, {name}", value, found[name], value * 1e-5
+    for flops, size in (1e23, 9.189e10), (1e24, 3.003e11):
+        yield f"Course, `auto` at {flops}", size, fit(course).optimum(flops).parameters, size * 1e-3
+    found = fit(course, law="isoflop", minimum="argmin").constants
+    for name, value in {
+        "parameters_coefficient": 1.16341,
+        "parameters_exponent": 0.46868,
+        "tokens_coefficient": 0.14326,
+        "tokens_exponent": 0.53132,
+    }.items():
+        yield f"Course, lowest runs, {name}", value, found[name], 5e-6
+
+    epoch = table("chinchilla_epoch", law="chinchilla", resamples=1000)
+    yield "Chinchilla, objective", 1.018274e-3, epoch.objective, 1e-9
+    for name, value in {
+        "E": 1.8172,
+        "A": 477.8,
+        "B": 2143,
+        "alpha": 0.3473,
+        "beta": 0.3672,
+    }.items():
+        yield f"Chinchilla, {name}", value, epoch.constants[name], value * 5e-4
+    for name, value in {"E": 0.026, "alpha": 0.015, "beta": 0.021}.items():
+        yield f"Chinchilla, standard error of {name}", value, epoch.standard_errors[name], 0.002
+    saved = fit(DATA / "as_saved" / "chinchilla_epoch.csv", law="chinchilla")
+    yield "Chinchilla with its outliers, beta", 0.45, saved.constants["beta"], 0.005
+
+    llama = table("llama3_isoflop", law="isoflop", minimum="parabola")
+    yield "Llama 3, exponent", 0.4632, llama.exponent, 5e-5
+    yield "Llama 3, tokens at 3.8e25", 16.1e12, llama.optimum(3.8e25).tokens, 0.05e12
+    gems = table("gemstones_cooldown", law="chinchilla")
+    yield "Gemstones, objective", 1.9640865e-3, gems.objective, 1e-9
+    for name, value in {"alpha": 0.300, "beta": 0.580}.items():
+        yield f"Gemstones, {name}", value, gems.constants[name], 1e-3
+    rate, batch = table("steplaw_extended").settings.values()
+    yield "Step Law refit, rate in N", -0.710, rate.parameters_exponent, 1e-3
+    yield "Step Law refit, rate in D", 0.308, rate.tokens_exponent, 1e-3
+    yield "Step Law refit, batch in D", 0.570, batch.tokens_exponent, 1e-3
+    yield "Step Law, diverged runs", 181, table("steplaw_dense").runs.set_aside["diverged"], 0
+    for name, value in PORIAN.items():
+        yield f"Porian, {name}", value, table(f"porian_rw_{name}", law="isoflop").exponent, 0.01
+
+
+if __name__ == "__main__":
+    rows = ([name, f"{theirs:.8g}", f"{ours:.7g}"] for name, theirs, ours, _ in comparisons())
+    print_markdown("Published values", ("Result", "Published", "Ours"), rows)

@@ -1,0 +1,96 @@
+"""A fit as plain data, for JSON and reports."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from scaling.laws.estimates import ProfileEstimate
+from scaling.laws.fitting import Fit
+
+MOST_LEVELS = 24
+DEFAULT_REACHES = 10, 100, 1000
+"""With no compute asked for, optima are given at these multiples of the largest run's decade."""
+
+
+def default_targets(fit: Fit) -> list[float]:
+    decade = 10.0 ** round(np.log10(fit.runs.flops.max()))
+    return [decade * reach for reach in DEFAULT_REACHES]
+
+
+def summarise(fit: Fit, targets: Sequence[float], wanted: Any = None) -> dict[str, Any]:
+    """The optima at `targets`, forecasts of the runs in `wanted`, and the diagnostics."""
+    forecasts = [] if wanted is None else np.transpose(fit.forecast(wanted)).tolist()
+    return {
+        "runs": len(fit.runs),
+        "set_aside": dict(fit.runs.set_aside),
+        "method": fit.law,
+        "description": describe(fit),
+        **_answer(fit, targets),
+        "standard_errors": fit.standard_errors,
+        "forecasts": [{"loss": loss, "loss_interval": ends} for loss, *ends in forecasts],
+        "minima": [asdict(point) for point in fit.minima] if fit.law == "isoflop" else [],
+        "members": _members(fit),
+        "diagnostics": _diagnostics(fit),
+        "others": {law: _answer(other, targets) for law, other in fit.others.items()},
+        "settings": {name: asdict(law) for name, law in fit.settings.items()},
+    }
+
+
+def describe(fit: Fit) -> str:
+    """What was fitted, in a sentence."""
+    if fit.law == "isoflop":
+        edges = sum(point.at_edge for point in fit.minima)
+        left_out = f", leaving out {edges} at an edge" if edges else ""
+        return f"Laws through the {fit.minimum} minima of {len(fit.minima)} profiles{left_out}."
+    additive = "the additive law E + A/N^alpha + B/D^beta"
+    if fit.law == "chinchilla":
+        return f"The published fit of {additive}."
+    coupled = (
+        "coupled laws E + ((A/N^alpha)^(1/k) + (B/D^beta)^(1/k))^k, "
+        "weighted toward the largest well-sized runs"
+    )
+    share, outliers = fit.blend.shares[-1], fit.blend.outliers
+    chosen = f"{share:.0%} {additive} and {1 - share:.0%} {coupled}"
+    chosen = additive if share > 0.995 else coupled if share < 0.005 else chosen
+    return f"Chose {chosen}." + (f" Outliers given no weight: {outliers}." if outliers else "")
+
+
+def _answer(fit: Fit, targets: Sequence[float]) -> dict[str, Any]:
+    return {
+        "law": fit.constants,
+        "objective": fit.objective,
+        "exponent": fit.exponent,
+        "optima": [asdict(fit.optimum(flops)) for flops in targets],
+        "backtest": asdict(fit.backtest) if fit.backtest else None,
+    }
+
+
+def _members(fit: Fit) -> list[dict[str, float]]:
+    if isinstance(law := fit.estimate, ProfileEstimate):
+        return []
+    columns = {"share": law.shares, **law.members.constants()}
+    return [{name: float(v[i]) for name, v in columns.items()} for i in range(len(law.shares))]
+
+
+def _diagnostics(fit: Fit) -> dict[str, Any]:
+    """Residuals are averaged at each compute or, if there are many, in equal steps of its log."""
+    flops = fit.fitted[0]
+    levels, groups = np.unique(flops, return_inverse=True)
+    if len(levels) > MOST_LEVELS:
+        groups = np.digitize(flops, np.geomspace(levels[0], levels[-1], MOST_LEVELS + 1)[1:-1])
+    residuals = fit.residuals
+    found: dict[str, Any] = {"mse": fit.mse, "r2": fit.r2}
+    found["residuals"] = [
+        {
+            "flops": float(np.median(flops[rows])),
+            "points": int(rows.sum()),
+            "mean": float(residuals[rows].mean()),
+        }
+        for rows in (groups == group for group in np.unique(groups))
+    ]
+    if isinstance(fit.estimate, ProfileEstimate):
+        law = fit.estimate.sizes
+        found["parameters"] = {"mse": law.mse, "r2": law.r2, "residuals": law.residuals.tolist()}
+    return found
