@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from scaling.report.style import GREY, RAMP, shown
+from scaling.report.style import GREY, RAMP
 from simulator.calibration.calibrate import Calibration
+
+MOST_POINTS = 5000
 
 
 def write_plot(fitted: Calibration, path: Path) -> None:
@@ -15,7 +17,7 @@ def write_plot(fitted: Calibration, path: Path) -> None:
     if fitted.predicted_seconds is not None and runs.seconds is not None:
         panels.append(("runtime (s)", runs.seconds, fitted.predicted_seconds, "log"))
     # An even sample by compute, with the largest runs drawn last.
-    rows = np.argsort(-runs.flops)[shown(len(runs))][::-1]
+    rows = np.argsort(-runs.flops)[:: 1 + len(runs) // MOST_POINTS][::-1]
     figure = Figure(figsize=(5 * len(panels) + 1, 4.6), layout="constrained")
     for index, (name, real, simulated, scale) in enumerate(panels, 1):
         axes = figure.add_subplot(1, len(panels), index, xscale=scale, yscale=scale)

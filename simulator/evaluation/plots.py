@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from scaling.report.style import COLOURS
+from scaling.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE
 from simulator.evaluation.summary import Estimate, Evaluation, Summary
 
 PANELS = {
@@ -52,7 +52,7 @@ def _figure(title: str) -> Figure:
     figure.suptitle(title)
     for index, (name, label) in enumerate(PANELS.items(), 1):
         axes = figure.add_subplot(2, 2, index, ylabel=label)
-        axes.set_prop_cycle(color=COLOURS)
+        axes.set_prop_cycle(color=[BLUE, ORANGE, GREEN, PURPLE, GREY])
         if name in PERCENTAGES:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
