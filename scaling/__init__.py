@@ -5,28 +5,29 @@ from typing import TYPE_CHECKING
 from scaling.plugins import lazy_exports
 
 if TYPE_CHECKING:
+    from scaling.errors import ScalingError as ScalingError
+    from scaling.laws.fitting import fit as fit
+    from scaling.report.write import write_report as write_report
+    from scaling.runs.load import load_runs as load_runs
     from scaling.runs.record import Config as Config
+    from scaling.runs.record import Run as Run
+    from scaling.runs.record import Status as Status
+    from scaling.runs.table import Runs as Runs
+    from scaling.services.base import Terms as Terms
+    from scaling.services.open import open_service as open_service
+    from scaling.services.space import Space as Space
     from scaling.services.trainer import FunctionTrainer as FunctionTrainer
     from scaling.strategies.base import Proposal as Proposal
     from scaling.strategies.base import Recommendation as Recommendation
-    from scaling.study.result import Result as Result
-    from scaling.runs.record import Run as Run
-    from scaling.runs.table import Runs as Runs
-    from scaling.errors import ScalingError as ScalingError
-    from scaling.services.space import Space as Space
     from scaling.strategies.base import State as State
-    from scaling.runs.record import Status as Status
-    from scaling.study.loop import Study as Study
-    from scaling.services.base import Terms as Terms
-    from scaling.laws.fitting import fit as fit
-    from scaling.runs.load import load_runs as load_runs
     from scaling.strategies.registry import load_strategy as load_strategy
-    from scaling.services.open import open_service as open_service
     from scaling.study.advice import predict as predict
-    from scaling.study.ledger import read_study as read_study
-    from scaling.study.job import run as run
-    from scaling.study.submission import submit as submit
     from scaling.study.advice import suggest as suggest
+    from scaling.study.job import run as run
+    from scaling.study.ledger import read_study as read_study
+    from scaling.study.loop import Study as Study
+    from scaling.study.result import Result as Result
+    from scaling.study.submission import submit as submit
 
 _HOMES = {
     "Config": "runs.record",
@@ -51,6 +52,7 @@ _HOMES = {
     "run": "study.job",
     "submit": "study.submission",
     "suggest": "study.advice",
+    "write_report": "report.write",
 }
 __all__ = list(_HOMES)
 __getattr__ = lazy_exports(__name__, _HOMES)

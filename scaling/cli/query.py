@@ -47,9 +47,8 @@ def loss(max_seconds: float | None, yes: bool, as_json: bool, **options: Any) ->
         consent(study, quote(study, [config])["new_cost"], yes)
         run, spent = study.buy(config), study.spent
     if run.loss is None:
-        raise ServiceError(
-            f"The run ended as {run.status} and cost {format_cost(run.cost, space.unit)}. {run.note}"
-        )
+        cost = format_cost(run.cost, space.unit)
+        raise ServiceError(f"The run ended as {run.status} and cost {cost}. {run.note}")
     if as_json:
         print_json({"loss": run.loss, "spent": spent})
     else:

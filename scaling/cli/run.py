@@ -55,9 +55,15 @@ def run(strategy: str | None, report: bool, yes: bool, as_json: bool, **options:
             result = finish(study, method)
     if not as_json:
         print_answer(result)
-    payload = result.to_json()
+    where = f"The study is in {result.source}."
+    if report:
+        from scaling.report.write import write_report
+
+        folder = write_report(result)
+        where = f"The report is {folder / 'report.html'}, with report.pdf and plots/ beside it."
+    click.echo(where, err=as_json)
     if as_json:
-        print_json(payload)
+        print_json(result.to_json())
 
 
 def _show_plan(study: Study, strategy: Strategy, as_json: bool) -> None:

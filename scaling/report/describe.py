@@ -1,23 +1,102 @@
-"""Configurations in words, for the terminal and the report alike."""
+"""Results in words, for the terminal and the report alike."""
 
-from scaling.runs.record import Config, Run
-from scaling.units import Unit, format_cost, format_count
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from scaling.units import Interval, Unit, format_cost, format_count
+
+if TYPE_CHECKING:
+    from scaling.laws.backtest import Backtest
+    from scaling.laws.fitting import Optimum
+    from scaling.runs.record import Config, Run
+    from scaling.runs.table import Runs
+    from scaling.study.result import Result
+
+OPTIMUM_HEADER = ("Parameters", "90% interval", "Tokens", "Loss", "90% interval")
 
 
 def describe_config(config: Config) -> dict[str, str]:
     """Each setting that the configuration has, formatted, by name."""
-    settings = {
-        "d_model": config.d_model,
-        "num_layers": config.num_layers,
-        "num_heads": config.num_heads,
-        "batch_size": config.batch_size,
-        "learning_rate": config.learning_rate,
-    }
     sizes = {"parameters": format_count(config.parameters), "tokens": format_count(config.tokens)}
-    return sizes | {name: f"{value:g}" for name, value in settings.items() if value is not None}
+    names = "d_model", "num_layers", "num_heads", "batch_size", "learning_rate"
+    settings = {name: getattr(config, name) for name in names}
+    return sizes | {
+        name: f"{value:.3g}" if name == "learning_rate" else str(value)
+        for name, value in settings.items()
+        if value is not None
+    }
 
 
 def describe_run(run: Run, unit: Unit) -> dict[str, str]:
     """A run's settings, cost and loss; a run without a loss shows its status instead."""
     outcome = run.status.value if run.loss is None else f"{run.loss:.4f}"
     return describe_config(run.config) | {"cost": format_cost(run.cost, unit), "loss": outcome}
+
+
+def describe_answer(result: Result) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of the recommendation, with the truth beside it where it is known."""
+    answer, truth = result.recommendation, result.truth
+    cells = describe_config(answer.config) | {"loss": f"{answer.loss:.4f}"}
+    if answer.seconds is not None:
+        cells["runtime"] = format_cost(answer.seconds, "seconds")
+    intervals = {
+        "parameters": _sizes(answer.parameters_interval),
+        "loss": _losses(answer.loss_interval),
+    }
+    header, columns = ["", "Recommended", "90% interval"], [cells, intervals]
+    if truth:
+        header.append("True best")
+        columns.append(describe_config(truth.best) | {"loss": f"{truth.best_loss:.4f}"})
+    return header, [[name, *(column.get(name, "") for column in columns)] for name in cells]
+
+
+def describe_truth(result: Result) -> list[str]:
+    if (truth := result.truth) is None:
+        return []
+    if not truth.fits:
+        return ["Simulated truth: this run would not finish in time, so all of it is wasted."]
+    return [
+        f"Simulated truth: this run reaches {truth.loss:.4f} and wastes {truth.waste:.1%} of its "
+        "compute."
+    ]
+
+
+def describe_optimum(best: Optimum) -> list[str]:
+    size, tokens = format_count(best.parameters), format_count(best.tokens)
+    return [
+        size,
+        _sizes(best.parameters_interval),
+        tokens,
+        f"{best.loss:.4f}",
+        _losses(best.loss_interval),
+    ]
+
+
+def describe_constants(constants: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:.5g}" for name, value in constants.items())
+
+
+def describe_set_aside(runs: Runs) -> str:
+    """A clause to follow a count of runs; empty if none was set aside."""
+    parts = ", ".join(f"{count:,} {reason}" for reason, count in runs.set_aside.items())
+    return f" (set aside: {parts})" if parts else ""
+
+
+def describe_backtest(test: Backtest | None) -> str:
+    if test is None:
+        return "The runs span too little compute for a backtest."
+    return (
+        f"Backtest: fitted to the {test.fitted_runs:,} runs at least 10× smaller, "
+        f"it missed {test.forecast_runs:,} of the largest by {test.error:.2%} on "
+        f"average, and {test.coverage:.0%} fell inside their intervals."
+    )
+
+
+def _sizes(interval: Interval) -> str:
+    return " to ".join(map(format_count, interval))
+
+
+def _losses(interval: Interval) -> str:
+    return "{:.4f} to {:.4f}".format(*interval)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from scaling.errors import NotIdentifiedError
-from scaling.laws.regression import Discrepancy, Form, Posterior
 from scaling.runs.record import Config, Run, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.space import Space
 from scaling.strategies.base import State
 from scaling.strategies.features import Feature, features
+from scaling.strategies.regression import Discrepancy, Form, Posterior
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 USUAL_TOKENS_PER_PARAMETER = 20.0

@@ -7,6 +7,7 @@ import numpy as np
 
 from scaling.errors import NotIdentifiedError
 from scaling.laws.isoflop import Minimum, profile_minima
+from scaling.runs.record import Status
 from scaling.runs.table import Runs
 from scaling.strategies.base import Proposal, Recommendation, State
 from scaling.strategies.costs import Costs, learn_costs
@@ -17,6 +18,9 @@ from scaling.units import format_cost, format_count
 STAGES = ((0.015, 5), (0.0015, 7), (0.005, 7), (0.015, 7), (0.05, 6), (0.15, 3))
 """Each run's share of the budget, and the number of runs: the rate sweep, then the profiles."""
 BATCH_SIZE = 128
+TRIAL_SHARES, MOST_TRIALS = (0.005, 0.004, 0.003), 4
+TIME_SHARE = 0.92
+"""A budget of time keeps the rest for the margins of time limits, and for trials of the answer."""
 DIVERGED = 1.5
 """A loss this many times a profile's best is left out of its parabola."""
 
@@ -29,7 +33,7 @@ class IsoFlop:
             return timing
         stage, space = len(main_rounds(state)), state.space
         if stage >= len(STAGES):
-            return None
+            return self._trial(state)
         costs, level, count = learn_costs(state), _levels(state)[stage], STAGES[stage][1]
         if stage == 0:
             size = costs.usual_size(level)
@@ -56,8 +60,30 @@ class IsoFlop:
                 "These runs hold no finished profile of `isoflop`: give it more budget, or use "
                 "the strategy `adaptive`, which takes any runs."
             )
-        choices = Choices(_tuned_rate(state), BATCH_SIZE)
+        choices = Choices(_tuned_rate(state), _batch_size(state))
         return extrapolate(minima, state, learn_costs(state), choices)
+
+    def _trial(self, state: State) -> Proposal | None:
+        """Where time is the budget, try the answer briefly. If it crashes, halve the batch."""
+        trials = main_rounds(state)[len(STAGES) :]
+        finished = len(trials) >= MOST_TRIALS or (trials and len(_results(state, trials[-1])))
+        if state.space.unit != "seconds" or finished or not _minima(state):
+            return None
+        answer, costs = self.recommend(state), learn_costs(state)
+        settings = {
+            name: getattr(answer.config, name) or 1 for name in ("learning_rate", "batch_size")
+        }
+        configs = (
+            costs.order(answer.unconstrained_parameters, share * state.budget, **settings)
+            for share in TRIAL_SHARES
+        )
+        return Proposal(tuple(dict.fromkeys(configs)), "Short runs of the answer, to time it.")
+
+
+def _batch_size(state: State) -> int:
+    trials = main_rounds(state)[len(STAGES) :]
+    crashed = {run.config for run in state.runs if run.status is Status.CRASHED}
+    return BATCH_SIZE >> sum(bool(crashed.intersection(trial.configs)) for trial in trials)
 
 
 def _levels(state: State) -> list[float]:
@@ -67,7 +93,7 @@ def _levels(state: State) -> list[float]:
     shares, counts = np.array(STAGES).T
     wanted = shares * max(available, 1e-6 * state.budget)
     if not state.space.flops_levels:
-        return list(wanted)
+        return list(wanted * (TIME_SHARE if state.space.unit == "seconds" else 1))
     on_sale = np.array(state.space.flops_levels)
     while True:
         levels = on_sale[np.abs(np.log(wanted[:, None] / on_sale)).argmin(axis=1)]

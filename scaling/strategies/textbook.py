@@ -55,8 +55,11 @@ def extrapolate(
         {
             "size_coefficient": size_law.coefficient,
             "size_exponent": size_law.exponent,
+            "size_r2": size_law.r2,
             "loss_floor": loss_law.floor,
             "loss_coefficient": loss_law.coefficient,
             "loss_exponent": loss_law.exponent,
+            "loss_mse": loss_law.mse,
+            "loss_r2": loss_law.r2,
         },
     )

@@ -52,7 +52,7 @@ def predict(
         state.space.check_tuning(learning_rate, batch_size)
     state = replace(state, space=state.space.pinned(learning_rate, batch_size))
     with threadpool_limits(1):
-        result = Result(method.recommend(state), state, name, source)
+        result = Result(method.recommend(state), state, name, source, columns=columns or {})
     if record is None:
         return result
     return replace(result, terms=record.terms, rounds=record.rounds, truth=_truth(record, result))

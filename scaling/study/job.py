@@ -67,7 +67,9 @@ def finish(study: Study, strategy: Strategy) -> Result:
     target = record.settings.target
     truth = service.truth(answer.config, target) if isinstance(service, Oracle) else None
     name = strategy_name(strategy)
-    return Result(answer, record.state(), name, study.folder, record.terms, record.rounds, truth)
+    return Result(
+        answer, record.state(), name, study.folder, record.terms, record.rounds, truth=truth
+    )
 
 
 def run(
@@ -90,7 +92,7 @@ def run(
 def _default_folder(
     service: Service, seed: int | None, variant: str | None, *amounts: float | None
 ) -> Path:
-    """A key has one budget, and so one study. Simulated budgets are free, so each job has its own."""
+    """A key has one budget, and so one study. Each simulated job has its own."""
     terms = service.terms
     parts = [terms.name.split("//")[-1][-40:]]
     if terms.simulated and not is_url(terms.name):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -69,7 +70,7 @@ class Record:
     @property
     def spent(self) -> float:
         """The service's count includes others' spending; ours survives a simulator's restart."""
-        return max(self.used, sum(run.cost for run in self.runs))
+        return max(self.used, math.fsum(run.cost for run in self.runs))
 
     def state(self, strategy: str | None = None) -> State:
         """What a strategy may see. The order of runs does not depend on when they arrived."""

@@ -1,6 +1,7 @@
 """The outcome of a study or a prediction."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ class Result:
     terms: Terms | None = None
     """None for a table."""
     rounds: tuple[Round, ...] = ()
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """How a table's columns were chosen."""
     truth: Truth | None = None
     """Known on the in-process simulator only."""
 

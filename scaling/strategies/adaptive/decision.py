@@ -1,7 +1,6 @@
 """The best final run under the joint model, and the rivals that could still beat it."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +10,6 @@ from scaling.strategies.adaptive.joint import JointModel
 from scaling.strategies.adaptive.options import realise
 from scaling.strategies.costs import Costs
 from scaling.strategies.features import Feature, features
-from scaling.units import Interval
 
 SPREAD = np.array([1.0, 0.0, 0.8, 1.0, 0.0, 0.8, 0.7])
 """How far the search first ranges over each feature."""
@@ -48,31 +46,6 @@ class Decision:
         moves = [np.eye(len(Feature))[f] * SPREAD[f] * s for f in settings for s in RIVAL_STEPS]
         wishes = features(self.best) + np.array([np.zeros(len(Feature)), *moves])
         return realise(wishes, self.target, self.costs, final=True)
-
-    def sizes(self) -> tuple[float, Interval]:
-        """The best size if no range bound it, and its interval."""
-        steps, best = np.linspace(-3, 3, 61), self.best
-        line = best.take(np.zeros(len(steps), dtype=int))
-        line = replace(line, parameters=line.parameters * np.exp(steps))
-        if line.d_model is not None and line.num_layers is not None:
-            grown = np.exp(steps / 3)
-            heads = None if line.num_heads is None else line.num_heads * grown
-            line = replace(
-                line,
-                d_model=line.d_model * grown,
-                num_layers=line.num_layers * grown,
-                num_heads=heads,
-            )
-        flops = self.costs.flops(line, self.target)
-        line = replace(line, tokens=flops / best.flops * best.tokens / np.exp(steps), flops=flops)
-        if line.learning_rate is not None:
-            follow = self.model.best_rate(line) / self.model.best_rate(best)
-            rates = self.model.space.learning_rates or (0, np.inf)
-            line = replace(line, learning_rate=np.clip(line.learning_rate * follow, *rates))
-        low, high = self.model.mixture.lowest(self.model.features(line), steps)
-        size, middle = float(best.parameters[0]), steps[self.model.log_loss(line).argmin()]
-        interval = size * math.exp(min(low, middle)), size * math.exp(max(high, middle))
-        return size * math.exp(middle), interval
 
 
 def decide(model: JointModel, costs: Costs, target: float, *, proven: bool = False) -> Decision:

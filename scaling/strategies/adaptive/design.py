@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.laws.regression import Belief
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.decision import SPREAD, Decision
 from scaling.strategies.adaptive.options import configure, nearest, realise
 from scaling.strategies.base import State
 from scaling.strategies.features import Feature, features
+from scaling.strategies.regression import Belief
 
 CANDIDATES = 600
 MOST_RUNS = 30

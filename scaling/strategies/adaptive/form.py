@@ -11,11 +11,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from scaling.laws.coupled import COUPLED_PRIORS, log_reducible
-from scaling.laws.regression import Form, Priors
 from scaling.runs.table import Array
 from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
 from scaling.strategies.features import Feature
+from scaling.strategies.regression import Form, Priors
 
 DOUBT = 2.0
 
@@ -84,7 +83,13 @@ def _ordinary(anchor: Anchor) -> Priors:
     floor = anchor.level + math.log(odds / (1 + odds))
     if anchor.vocab_size:  # Floors of text are about a fifth of an untrained model's loss.
         floor = min(math.log(0.2 * math.log(anchor.vocab_size)), anchor.level - 0.2)
-    priors = COUPLED_PRIORS | {
+    priors = {
+        "balance": (0.0, 1.0),
+        "log_alpha": (math.log(0.33), 0.25),
+        "log_beta": (math.log(0.33), 0.25),
+        "log_coupling": (math.log(0.85), 0.3),
+        "alpha_drift": (0.0, 0.006),
+        "beta_drift": (0.0, 0.006),
         "log_floor": (floor, 0.3),
         "log_reducible": (math.log(math.exp(anchor.level) - math.exp(floor)), 0.7),
         "log_transient": (-2.8, 2.0),
@@ -147,6 +152,15 @@ def ceiling(c: SimpleNamespace, anchor: Anchor) -> Array:
     return np.asarray(anchor.ceiling + np.exp(c.log_headroom))
 
 
+def _log_reducible(c: SimpleNamespace, size: Array, tokens: Array) -> Array:
+    """The coupled law, 0 at the anchor. Exponents stop drifting far from it."""
+    k, share = np.exp(c.log_coupling), 1 / (1 + np.exp(-c.balance))
+    alpha = np.exp(c.log_alpha) - c.alpha_drift * np.clip(size, -8, 8)
+    beta = np.exp(c.log_beta) - c.beta_drift * np.clip(tokens, -8, 8)
+    terms = share * np.exp(-alpha * size / k) + (1 - share) * np.exp(-beta * tokens / k)
+    return np.asarray(k * np.log(terms))
+
+
 def _log_loss(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:
     offset = x - anchor.centre
     size, tokens, batch = (offset[:, f] for f in (Feature.SIZE, Feature.TOKENS, Feature.BATCH))
@@ -167,7 +181,7 @@ def _log_loss(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:
             steps + c.transient_rate * offset[:, Feature.RATE] - np.exp(c.log_transient_drag) * lost
         )
 
-    reducible = log_reducible(c, n, d)
+    reducible = _log_reducible(c, n, d)
     transient = (
         c.log_transient
         + c.transient_size * size

@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
-from scaling.laws.law import with_interval
-from scaling.laws.mixture import REMOTE, Guide, Mixture
-from scaling.laws.regression import Belief, Discrepancy
+from scaling.laws.estimates import Band
 from scaling.runs.record import Status
 from scaling.runs.table import Array, Mask, Runs
 from scaling.strategies.adaptive.form import Anchor, best_rate, loss_forms
 from scaling.strategies.adaptive.hazards import Cliff, Memory, outdone
+from scaling.strategies.adaptive.mixture import REMOTE, Guide, Mixture
 from scaling.strategies.base import State
 from scaling.strategies.costs import Costs
 from scaling.strategies.features import Feature, features
+from scaling.strategies.regression import Belief, Discrepancy
+from scaling.units import Z
 
 SIZE, TOKENS, RATE, BATCH, WIDTH, ASPECT, HEAD = Feature
 LEVEL = len(Feature)
@@ -65,16 +66,24 @@ class JointModel:
             labels = np.append(diverged, np.ones(len(failed), dtype=bool))
             self._cliff = Cliff(self._cliff_rows(rows), labels)
 
+    @property
+    def constants(self) -> dict[str, float]:
+        """Those that mean something on their own. The exponents hold at the anchor."""
+        c = self.posterior.constants
+        logs = {"E": c.log_floor, "alpha": c.log_alpha, "beta": c.log_beta, "k": c.log_coupling}
+        return {name: math.exp(value.item()) for name, value in logs.items()}
+
     def log_loss(self, runs: Runs) -> Array:
         return self.mixture.mean(self.features(runs))
 
     def belief(self, runs: Runs) -> Belief:
         return self.posterior.at(self.features(runs))
 
-    def forecast(self, runs: Runs) -> tuple[Array, Array, Array]:
+    def forecast(self, runs: Runs) -> Band:
         """The loss that each run would report, and its interval."""
         x = self.features(runs)
-        return with_interval(self.mixture.mean(x), self.mixture.deviation(x))
+        mean, half = self.mixture.mean(x), Z * self.mixture.deviation(x)
+        return Band(np.exp(mean), np.exp(mean - half), np.exp(mean + half))
 
     def risk(self, runs: Runs) -> Array:
         """The chance that each run diverges or runs out of memory."""

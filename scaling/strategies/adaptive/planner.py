@@ -7,6 +7,7 @@ from scaling.strategies.adaptive.decision import Decision, decide
 from scaling.strategies.adaptive.design import design_round
 from scaling.strategies.adaptive.joint import JointModel
 from scaling.strategies.adaptive.options import configure
+from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.adaptive.rehearsal import RESERVE, rehearsal_round, rehearse
 from scaling.strategies.base import Proposal, Recommendation, State
 from scaling.strategies.costs import learn_costs
@@ -54,10 +55,19 @@ class Adaptive:
         decision = decide(model, costs, state.target, proven=state.space.unit == "seconds")
         config = configure(decision.options, decision.row, state.space, final=True)
         loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
-        size, sizes = decision.sizes()
+        ideal = Outlook(model, costs, decision.best, state.target).optimum(state.target)
+        size, sizes = ideal.parameters, ideal.parameters_interval
         notes = *size_notes(size, state.space), *edge_notes(config, state.space)
         return Recommendation(
-            config, loss, (low, high), sizes, size, notes, costs.seconds(config), {}, model
+            config,
+            loss,
+            (low, high),
+            sizes,
+            size,
+            notes,
+            costs.seconds(config),
+            model.constants,
+            model,
         )
 
 

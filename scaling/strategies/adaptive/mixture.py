@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from scaling.laws.regression import Discrepancy, Form, Points, Posterior
 from scaling.laws.solver import Penalty, Solution, solve
 from scaling.runs.table import Array, Mask
+from scaling.strategies.regression import Discrepancy, Form, Points, Posterior
 from scaling.units import LEVEL
 
 SCATTER = 0.01

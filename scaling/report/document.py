@@ -1,0 +1,63 @@
+"""A document as plain data, and its two renderings. All text is only ever text."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+import typst
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    kind: str = "paragraph"
+    """Or `heading`, `lead`, `notice` or `code`."""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+    kind: str = "bullets"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    prose: bool = False
+    """Whether the last column holds sentences."""
+    kind: str = "table"
+
+
+@dataclass(frozen=True)
+class Plots:
+    captions: dict[str, str]
+    """By the plot's name."""
+    kind: str = "plots"
+
+
+Block = Text | Bullets | Table | Plots
+
+
+def render(title: str, blocks: Sequence[Block], plots: Path, folder: Path) -> None:
+    """Write report.html and report.pdf, each with its plots inside it."""
+
+    def image(name: str) -> str:
+        return base64.b64encode((plots / f"{name}.png").read_bytes()).decode()
+
+    templates = files("scaling.report")
+    page = jinja2.Template((templates / "report.html.j2").read_text("utf-8"), autoescape=True)
+    html = page.render(title=title, blocks=blocks, image=image)
+    (folder / "report.html").write_text(html, encoding="utf-8")
+    content = json.dumps({"title": title, "blocks": [asdict(block) for block in blocks]})
+    pdf = typst.compile(
+        (templates / "report.typ").read_bytes(),
+        root=str(plots),
+        ignore_system_fonts=True,
+        sys_inputs={"document": content},
+    )
+    (folder / "report.pdf").write_bytes(pdf)
