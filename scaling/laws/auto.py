@@ -19,12 +19,14 @@ TYPICAL = np.array([0.5, -1.2, -1.2, 0.3, 0.3, 0.7])
 """A start that suits most tables."""
 TYPICAL_SCATTER = 0.005
 """The log residual of most real tables. It counts as one more run, which steadies short tables."""
+CLEAN_SCATTER = 0.003
+"""That of the cleanest real tables. A table with less is trusted further."""
 EXACT = 1e-5
 """A table with less scatter than this was computed from a formula."""
 OUTLIER = 8.0, 0.05
 """A run has no weight if it misses the pilot by both this many deviations and this log ratio."""
 ADDITIVE_ODDS = 0.1
-"""Prior odds that a table is additive. None of the real tables that we have is."""
+"""Prior odds that a table is additive. Real tables seldom are."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def fit_blend(additive: Additive, recipe: Recipe = Recipe()) -> Blend:
     weights *= np.minimum(recipe.evidence, total**2 / (weights**2).sum(1, keepdims=True)) / total
     coupled = _refine(points, np.tile(pilot, (len(FOCUSES), 1)), weights, noise, recipe.prior)
 
-    share = _additive_share(additive, sound)
+    # Misfit that hides under the noise still spoils a forecast, so noise limits the share.
+    share = _additive_share(additive, sound) / (1 + (noise / CLEAN_SCATTER) ** 2)
     if share > 1e-3:  # Where the form is right, a wider Huber core wastes less of the data.
         penalty = Penalty("huber", 2 * noise)
         found = solve(

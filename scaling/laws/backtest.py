@@ -26,7 +26,7 @@ class Backtest:
 
 def split(runs: Runs, reach: float = 10) -> tuple[Runs, Runs]:
     """The best run of each (N, D): those `reach` times below the largest, and the largest."""
-    runs, best = cells(runs)
+    runs, best = cells(runs, exact=True)
     runs = runs.take(np.unique(best))
     flops = FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens
     cut = flops.max() / LARGEST

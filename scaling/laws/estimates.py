@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaling.errors import NotIdentifiedError
+from scaling.laws.auto import CLEAN_SCATTER
 from scaling.laws.isoflop import Minimum
 from scaling.laws.power import (
     EXPONENT_DOUBT,
@@ -24,8 +25,6 @@ from scaling.laws.surface import Surfaces
 from scaling.runs.table import Array, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, LEVEL, Z
 
-REAL_SCATTER = 0.003
-"""The scatter of the cleanest real tables. A table with less is trusted further."""
 BLOCK = 200_000
 """Surfaces times runs evaluated at once, which bounds memory."""
 
@@ -84,7 +83,7 @@ class SurfaceEstimate:
 
     @property
     def _doubt(self) -> float:
-        return min(1.0, self.noise / REAL_SCATTER)
+        return min(1.0, self.noise / CLEAN_SCATTER)
 
     def _reach(self, flops: Array) -> Array:
         seen = FLOPS_PER_PARAMETER_TOKEN * self.runs.parameters * self.runs.tokens

@@ -19,7 +19,7 @@ from scaling.laws.chinchilla import PENALTIES, Additive, Objective, fit_additive
 from scaling.laws.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
 from scaling.laws.isoflop import Method, Minimum, profile_minima
 from scaling.laws.power import r_squared
-from scaling.laws.screen import DIVERGED, require_surface, well_tuned, without
+from scaling.laws.screen import DIVERGED, require_surface, well_tuned
 from scaling.laws.surface import Points, Surfaces, scatter
 from scaling.laws.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.load import load_runs
@@ -253,7 +253,7 @@ def _screen(table: Runs, objective: Objective) -> tuple[Runs, Additive | None]:
         plain = _fit_plain(runs, "huber")
         limit = max(math.log(DIVERGED), 4 * scatter(plain.residuals, len(plain.theta)))
         diverged = -plain.residuals > limit
-        runs = without(runs, diverged, "diverged")
+        runs = runs.without(diverged, "diverged")
         return runs, _fit_plain(
             runs, objective
         ) if diverged.any() or objective != "huber" else plain

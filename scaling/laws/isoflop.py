@@ -13,6 +13,10 @@ Method = Literal["akima", "parabola", "argmin"]
 
 SAME_LEVEL = 0.12
 """Runs whose log compute lies within this of the smallest in a group share its level."""
+SAME_SIZE = 0.05
+"""Of sizes this close in log, a spline takes the best: both would give it a huge slope."""
+MOST_KNOTS = 50
+"""Only the lowest runs of a profile shape its bottom."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,13 @@ def _akima(x: Array, losses: Array) -> tuple[float, float]:
     """As Porian et al. 2024 do: interpolate log loss in log size."""
     from scipy.interpolate import Akima1DInterpolator
 
-    curve = Akima1DInterpolator(x, np.log(losses))
+    kept: list[int] = []
+    for row in np.argsort(losses)[:MOST_KNOTS]:
+        if (np.abs(x[kept] - x[row]) > SAME_SIZE).all():
+            kept.append(row)
+    if len(kept) < 3:
+        return 0.0, float(losses.min())
+    curve = Akima1DInterpolator(x[np.sort(kept)], np.log(losses[np.sort(kept)]))
     turns = np.append(curve.derivative().roots(extrapolate=False), 0.0)
     lowest = float(turns[np.nanargmin(curve(turns))])
     return lowest, math.exp(curve(lowest))

@@ -1,13 +1,11 @@
 """Which runs may shape a size law, and whether they are enough."""
 
-from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from scaling.errors import NotIdentifiedError
-from scaling.runs.table import Mask, Runs
+from scaling.runs.table import Runs
 from scaling.units import format_count
 
 DIVERGED = 1.5
@@ -17,11 +15,16 @@ DISTINCT = 0.02
 """Logs of sizes, tokens or their ratios that lie closer than this count as one value."""
 
 
-def cells(runs: Runs) -> tuple[Runs, NDArray[np.intp]]:
-    """The runs in an order that their source's does not affect, and the best row of each's (N, D)."""
+def cells(runs: Runs, exact: bool = False) -> tuple[Runs, NDArray[np.intp]]:
+    """The runs in a fixed order and, for each, the row of the best run at its size and tokens."""
+    # Batch sizes round one token budget differently, so tokens need only nearly agree.
+    tokens = runs.tokens
+    if not exact and runs.batch_size is not None:
+        tokens = np.round(np.log(tokens / tokens.min()) / DISTINCT)
     settings = [column for column in (runs.learning_rate, runs.batch_size) if column is not None]
-    runs = runs.take(np.lexsort((*settings, runs.loss, runs.tokens, runs.parameters)))
-    first = np.append(True, (np.diff(runs.parameters) != 0) | (np.diff(runs.tokens) != 0))
+    order = np.lexsort((*settings, runs.tokens, runs.loss, tokens, runs.parameters))
+    runs = runs.take(order)
+    first = np.append(True, (np.diff(runs.parameters) != 0) | (np.diff(tokens[order]) != 0))
     return runs, np.flatnonzero(first)[np.cumsum(first) - 1]
 
 
@@ -33,15 +36,7 @@ def well_tuned(runs: Runs) -> Runs:
     for column in runs.learning_rate, runs.batch_size:
         if column is not None:
             mistuned |= np.abs(column - column[best]) > 0
-    return without(without(runs, diverged, "diverged"), mistuned[~diverged], "badly tuned")
-
-
-def without(runs: Runs, rows: Mask, reason: str) -> Runs:
-    """The other runs, with these counted as set aside."""
-    if not rows.any():
-        return runs
-    counts = Counter(runs.set_aside) + Counter({reason: int(rows.sum())})
-    return replace(runs.take(~rows), set_aside=dict(counts))
+    return runs.without(diverged, "diverged").without(mistuned[~diverged], "badly tuned")
 
 
 def require_surface(runs: Runs) -> None:
