@@ -59,12 +59,12 @@ class Costs:
 
 
 class Runtimes(Costs):
-    """seconds = start-up + tokens × (arithmetic + embedding + memory traffic + step overhead)."""
+    """seconds = fixed + tokens × (arithmetic + embedding + memory traffic + step overhead)."""
 
     LIMIT_SIGMAS, LIMIT_FACTOR, LIMIT_SECONDS = 3.0, 1.15, 2.0
     """Limits are generous, because unused time is refunded and a timeout loses everything."""
-    FINAL_SIGMAS = 2.6
-    """An overrun loses the whole big run, so it is given about one chance in two hundred."""
+    FINAL_SIGMAS = 2.4
+    """An overrun loses the whole big run, so it is given about one chance in a hundred."""
     DISCREPANCIES = (
         Discrepancy(0.04, {Feature.WIDTH: 0.8, Feature.ASPECT: 1.2, Feature.BATCH: 2.5}),
         Discrepancy(0.01, {Feature.TOKENS: 4.0}),
@@ -86,16 +86,19 @@ class Runtimes(Costs):
         priors = {
             "per_parameter": (y[longest] - x[longest, :2].sum() - 1, 3.0),
             "start_up": (y.min() - 1, 2.0),
+            "validation": (x[:, Feature.TOKENS].min(), 2.0),
             "embedding": (math.log((space.vocab_size or 3000) / 2), 2.0),
-            "traffic": (math.log(10 * space.seq_len), 2.5),
-            "per_token": (math.log(3e4), 3.0),
-            "per_step": (math.log(1e5), 3.0),
+            "traffic": (math.log(40 * space.seq_len), 2.0),
+            "per_token": (math.log(1e6), 3.0),
+            "per_step": (math.log(3e6), 3.0),
+            "width_power": (0.0, 0.15),
+            "batch_power": (0.0, 0.1),
         }
         self._model = Posterior(Form(priors, _log_runtime), self.DISCREPANCIES, x, y, doubt=doubt)
 
     def flops(self, runs: Runs, cost: Array | float, *, final: bool = False) -> Array:
         constants, x = self._model.constants, self._features(runs)
-        start_up, per_token = np.exp(constants.start_up[0]), _per_token(constants, x)[0]
+        start_up, per_token = (part[0] for part in _times(constants, x))
 
         def tokens(seconds: Array | float) -> Array:
             return np.asarray(np.maximum(seconds - start_up, 0.3 * seconds) / per_token)
@@ -149,7 +152,8 @@ def _full_runtime(run: Run) -> tuple[float, float]:
     return seconds + 1.0, 0.5
 
 
-def _per_token(c: SimpleNamespace, x: Array) -> Array:
+def _times(c: SimpleNamespace, x: Array) -> tuple[Array, Array]:
+    """The seconds that a run takes whatever its length, and those for each token."""
     size, width, batch = (np.exp(x[:, f]) for f in (Feature.SIZE, Feature.WIDTH, Feature.BATCH))
     depth = width / np.exp(x[:, Feature.ASPECT])
     work = (
@@ -159,8 +163,11 @@ def _per_token(c: SimpleNamespace, x: Array) -> Array:
         + np.exp(c.per_token)
         + np.exp(c.per_step) * depth / batch
     )
-    return np.asarray(np.exp(c.per_parameter) * work)
+    efficiency = (width / 512) ** c.width_power * (batch / 64) ** c.batch_power
+    per_token = np.exp(c.per_parameter) * work * efficiency
+    return np.exp(c.start_up) + np.exp(c.validation) * per_token, per_token
 
 
 def _log_runtime(c: SimpleNamespace, x: Array) -> Array:
-    return np.asarray(np.log(np.exp(c.start_up) + np.exp(x[:, Feature.TOKENS]) * _per_token(c, x)))
+    fixed, per_token = _times(c, x)
+    return np.asarray(np.log(fixed + np.exp(x[:, Feature.TOKENS]) * per_token))

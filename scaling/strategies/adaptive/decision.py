@@ -13,12 +13,10 @@ from scaling.strategies.features import Feature, features
 
 SPREAD = np.array([1.0, 0.0, 0.8, 1.0, 0.0, 0.8, 0.7])
 """How far the search first ranges over each feature."""
-SEARCH = ((240, 1.0), (160, 0.45), (120, 0.2), (80, 0.08))
+SEARCH = ((300, 1.0), (160, 0.6), (120, 0.3), (80, 0.15), (60, 0.06))
 """Samples at each step of the search, and their spread."""
 FAILURE = 0.06
 """The log loss that stands for a failed big run: roughly that of wasting all of its compute."""
-UNPROVEN = 0.3
-"""The chance taken that a model larger than any that has run does not fit in memory."""
 RIVAL_STEPS = (-1.0, -0.5, -0.25, 0.25, 0.5, 1.0)
 
 
@@ -48,14 +46,11 @@ class Decision:
         return realise(wishes, self.target, self.costs, final=True)
 
 
-def decide(model: JointModel, costs: Costs, target: float, *, proven: bool = False) -> Decision:
-    """Minimise expected loss. With `proven`, prefer models that are known to fit in memory."""
+def decide(model: JointModel, costs: Costs, target: float, caution: float = 1.0) -> Decision:
+    """Minimise expected loss. Memory can be tested cheaply, so plans may use less `caution`."""
 
     def expected(runs: Runs) -> Array:
-        risk = model.risk(runs)
-        if proven:
-            risk = risk + UNPROVEN * ~model.memory.proven(runs)
-        return model.log_loss(runs) + FAILURE * risk
+        return model.log_loss(runs) + FAILURE * model.risk(runs, caution)
 
     if model.space.finals:
         options = model.space.final_table

@@ -51,7 +51,7 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     pending = Runs.from_configs([run.config for run in state.runs if run.status.pending][-200:])
     rivals = decision.rivals()
     belief = model.belief(Runs.join([runs, pending]))
-    risk = model.risk(runs)
+    risk = model.risk(runs, caution=0.3)  # Running out of memory ends a run early.
     worth = (1 - risk) / (cost + OVERHEAD * allowance)
     poor = model.saturated(belief.mean[: len(runs)])
     poor |= (cost > COSTLY * state.budget) & (risk > COSTLY_RISK)

@@ -6,11 +6,16 @@ import numpy as np
 
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Array, Mask, Runs
+from scaling.services.space import Space
 from scaling.strategies.features import Feature, features
 
 # Published runs diverge at 6 to 8 times the best rate; a cliff may also be much nearer, and may
 # close in with size. Each particle is one guess: log margin, slope in size, slope in tokens.
 _PARTICLES = np.random.default_rng(0).normal([1.9, 0.0, 0.0], [1.0, 0.15, 0.05], (600, 3))
+# Bytes for each activation and each logit, relative to those for a weight and its optimiser state.
+_PRICES = np.random.default_rng(0).lognormal([0, 0, -1], [0, 1.5, 2], (100, 3))
+HEADROOM = 4.0
+"""With no crash seen, capacity is taken to lie within this many e-folds of what has fitted."""
 CLIFF_WIDTH = 0.1
 MISLABELLED = 0.02
 """The chance that a run fails, or survives, for reasons other than its rate."""
@@ -48,35 +53,39 @@ class Cliff:
 
 
 class Memory:
-    """What has crashed, and what has been shown to fit, by weights and by activations."""
+    """The chance of running out of memory, if use is a sum of weights, activations and logits.
 
-    def __init__(self, runs: Sequence[Run]) -> None:
-        def needs(*statuses: Status) -> Array:
-            chosen = [run.config for run in runs if run.status in statuses]
-            return self._needs(Runs.from_configs(chosen))
+    Under each guess at their prices, capacity lies between the hungriest run that fitted and the
+    leanest that crashed.
+    """
 
-        self._fitted = needs(Status.COMPLETED, Status.DIVERGED)
-        crashed = needs(Status.CRASHED)
-        self._crashed = crashed[~_covers(self._fitted, crashed).any(0)]
+    def __init__(self, runs: Sequence[Run], space: Space) -> None:
+        self._space = space
+
+        def use(*statuses: Status) -> Array:
+            return self._use(Runs.from_configs([r.config for r in runs if r.status in statuses]))
+
+        fitted, crashed = (
+            use(Status.COMPLETED, Status.TIMEOUT, Status.DIVERGED),
+            use(Status.CRASHED),
+        )
+        self._low = fitted.max(1, initial=0.0)[:, None]
+        # A crash that no guess can blame on memory had another cause.
+        crashed = crashed[:, (crashed > self._low).mean(0) > 0.1]
+        gap = np.minimum(crashed - self._low, HEADROOM).min(1, initial=HEADROOM)
+        self._gap = np.maximum(gap, 1e-3)[:, None]
+        self._known = bool(fitted.size and (crashed.size or space.unit == "seconds"))
 
     def chance(self, runs: Runs) -> Array:
-        """Of a crash: certain at or above one, none at or below a success, else by nearness."""
-        if not len(self._crashed) or not len(self._fitted):
+        """Where the budget is in FLOPs, memory is taken to be ample until a run crashes."""
+        if not self._known:
             return np.zeros(len(runs))
-        needs = self._needs(runs)
-        short_of_crash = np.maximum(self._crashed[:, None] - needs, 0).max(2).min(0)
-        past_success = np.maximum(needs - self._fitted[:, None], 0).max(2).min(0)
-        return np.asarray((past_success / (past_success + short_of_crash + 1e-12)) ** 2)
+        return np.asarray((self._use(runs) - self._low).clip(0, self._gap).sum(0) / self._gap.sum())
 
-    def proven(self, runs: Runs) -> Mask:
-        return np.asarray(_covers(self._fitted, self._needs(runs)).any(0))
-
-    @staticmethod
-    def _needs(runs: Runs) -> Array:
+    def _use(self, runs: Runs) -> Array:
+        """Log memory, [guesses, runs]."""
         x = np.nan_to_num(features(runs))
-        activations = x[:, Feature.BATCH] + 2 * x[:, Feature.WIDTH] - x[:, Feature.ASPECT]
-        return np.stack([x[:, Feature.SIZE], activations], 1)
-
-
-def _covers(larger: Array, smaller: Array) -> Mask:
-    return np.asarray((larger[:, None] >= smaller - 1e-9).all(2))
+        tokens = np.exp(x[:, Feature.BATCH]) * self._space.seq_len
+        activations = tokens * np.exp(2 * x[:, Feature.WIDTH] - x[:, Feature.ASPECT])
+        parts = np.array([runs.parameters, activations, tokens * (self._space.vocab_size or 0)])
+        return np.asarray(np.log(_PRICES @ parts))

@@ -58,7 +58,7 @@ class JointModel:
         self.mixture = Mixture(guide, DISCREPANCIES, x[usable], y[usable], doubt[usable], goal)
         self.posterior = self.mixture.likeliest
         """The member that plans the rounds."""
-        self.memory = Memory(state.runs)
+        self.memory = Memory(state.runs, state.space)
         self._cliff = None
         if RATE in anchor.tuned:
             failed = [run.config for run in state.runs if run.status is Status.DIVERGED]
@@ -85,9 +85,10 @@ class JointModel:
         mean, half = self.mixture.mean(x), Z * self.mixture.deviation(x)
         return Band(np.exp(mean), np.exp(mean - half), np.exp(mean + half))
 
-    def risk(self, runs: Runs) -> Array:
-        """The chance that each run diverges or runs out of memory."""
-        survives = 1 - self.memory.chance(runs)
+    def risk(self, runs: Runs, caution: float = 1.0) -> Array:
+        """The chance that each run diverges or lacks memory; `caution` scales the latter's odds."""
+        crashes = self.memory.chance(runs).clip(0, 1)
+        survives = (1 - crashes) / (1 - crashes + caution * crashes)
         if self._cliff:
             survives *= 1 - self._cliff.chance(self._cliff_rows(self.features(runs)))
         return np.asarray(1 - survives)

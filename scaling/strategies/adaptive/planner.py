@@ -8,7 +8,7 @@ from scaling.strategies.adaptive.design import design_round
 from scaling.strategies.adaptive.joint import JointModel
 from scaling.strategies.adaptive.options import configure
 from scaling.strategies.adaptive.outlook import Outlook
-from scaling.strategies.adaptive.rehearsal import RESERVE, rehearsal_round, rehearse
+from scaling.strategies.adaptive.rehearsal import CAUTIONS, RESERVE, rehearsal_round, rehearse
 from scaling.strategies.base import Proposal, Recommendation, State
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.notes import edge_notes, size_notes
@@ -32,13 +32,13 @@ class Adaptive:
         if not rounds:
             return rehearsal_round(state)
         costs = learn_costs(state)
-        decision = decide(JointModel(state, costs), costs, state.target)
+        decision = decide(JointModel(state, costs), costs, state.target, CAUTIONS[0])
         design = design_round(state, decision, rounds[0])
         if not design.configs:
             return rehearsal_round(state)
         configs = design.configs
         if state.space.unit == "seconds" and len(rounds) < len(MILESTONES):
-            configs += rehearse(state, decision, 1)
+            configs += rehearse(state, [decision])
         return Proposal(configs, _reason(decision, design.aim))
 
     def schedule(self, state: State) -> list[float]:
@@ -52,7 +52,7 @@ class Adaptive:
     def recommend(self, state: State) -> Recommendation:
         costs = learn_costs(state)
         model = JointModel(state, costs)
-        decision = decide(model, costs, state.target, proven=state.space.unit == "seconds")
+        decision = decide(model, costs, state.target)
         config = configure(decision.options, decision.row, state.space, final=True)
         loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
         ideal = Outlook(model, costs, decision.best, state.target).optimum(state.target)

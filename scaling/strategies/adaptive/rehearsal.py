@@ -1,8 +1,7 @@
 """Short runs of the very model to be recommended, to time it and see that it fits in memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from scaling.runs.record import Config
 from scaling.strategies.adaptive.decision import Decision, decide
@@ -14,20 +13,22 @@ from scaling.strategies.costs import learn_costs
 REASON = "Short runs of the likely answer, to time it and to see that it fits in memory."
 RESERVE = 0.04
 """The share of a budget of time that is kept for these rounds."""
-ROUNDS, RUNS = 3, 4
-LENGTH = RESERVE / ROUNDS / RUNS / 1.3
+ROUNDS = 4
+CAUTIONS = (0.03, 0.15, 1.0)
+"""Each round tries the best answer under these weights on the risk of running out of memory."""
+LENGTH = RESERVE / ROUNDS / len(CAUTIONS) / 1.2
 """Of one run, as a share of the budget, with room for its time limit."""
 
 
-def rehearse(state: State, decision: Decision, count: int) -> tuple[Config, ...]:
-    """New runs of the best model. They differ in rate, or the service would see repeats."""
-    costs, model = decision.costs, decision.best.take(np.zeros(count, dtype=int))
-    lengths = LENGTH * state.budget * np.linspace(1, 0.7, count)
-    model = replace(model, flops=costs.flops(model, lengths))
-    if model.learning_rate is not None:
-        model = replace(model, learning_rate=model.learning_rate * 0.9 ** np.arange(count))
-    configs = (costs.limited(configure(model, row, state.space)) for row in range(count))
-    taken = {run.config for run in state.runs}
+def rehearse(state: State, decisions: Sequence[Decision]) -> tuple[Config, ...]:
+    """A new run of each decision's model. Rates differ, or the service might see repeats."""
+    configs, taken = list[Config](), {run.config for run in state.runs}
+    for decision in decisions:
+        model, costs = decision.best, decision.costs
+        model = replace(model, flops=costs.flops(model, LENGTH * state.budget))
+        if model.learning_rate is not None:
+            model = replace(model, learning_rate=model.learning_rate * 0.7 ** len(configs))
+        configs.append(costs.limited(configure(model, 0, state.space)))
     return tuple(config for config in dict.fromkeys(configs) if config not in taken)
 
 
@@ -36,7 +37,6 @@ def rehearsal_round(state: State) -> Proposal | None:
     if state.space.unit != "seconds" or done >= ROUNDS or state.remaining < LENGTH * state.budget:
         return None
     costs = learn_costs(state)
-    last = done == ROUNDS - 1
-    decision = decide(JointModel(state, costs), costs, state.target, proven=last)
-    configs = rehearse(state, decision, RUNS)
+    model = JointModel(state, costs)
+    configs = rehearse(state, [decide(model, costs, state.target, c) for c in CAUTIONS])
     return Proposal(configs, REASON) if configs else None
