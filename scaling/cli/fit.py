@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from scaling.laws import Fit
 
 MOST_FORECASTS_SHOWN = 50
+SIZE_ROLES = "parameters", "tokens", "flops"
 
 
 @click.command(context_settings={"show_default": True})
@@ -83,7 +84,7 @@ def _read_wanted(path: Path, columns: dict[str, str]) -> Any:
     from scaling.errors import InputError
     from scaling.runs.load import load_runs
 
-    sizes = {role: columns[role] for role in ("parameters", "tokens", "flops") if role in columns}
+    sizes = {role: name for role, name in columns.items() if role in SIZE_ROLES}
     try:
         return load_runs(path, sizes, need_loss=False)
     except InputError:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scaling.laws.chinchilla import BOUNDS, Additive
+from scaling.laws.chinchilla import BOUNDS, Additive, fit_additive
 from scaling.laws.solver import Penalty, solve
 from scaling.laws.surface import HIGH, LOW, Points, scatter
 from scaling.runs.table import Array, Mask
@@ -21,10 +21,18 @@ TYPICAL_SCATTER = 0.005
 """The log residual of most real tables. It counts as one more run, which steadies short tables."""
 CLEAN_SCATTER = 0.003
 """That of the cleanest real tables. A table with less is trusted further."""
+TYPICAL_RUNS = 100
+"""A longer table hides less misfit under the same noise."""
 EXACT = 1e-5
 """A table with less scatter than this was computed from a formula."""
 OUTLIER = 8.0, 0.05
 """A run has no weight if it misses the pilot by both this many deviations and this log ratio."""
+ROUGH = 0.05
+"""A table with more scatter than this is also tried on its best runs alone."""
+NEAR_RECORD, FEWEST_BEST = 0.1, 12
+"""Those are within this log ratio of the lowest loss for their compute, and at least this many."""
+LEAST_EVIDENCE = 10
+"""However few runs carry the weight, they count as this many. Fewer made intervals too wide."""
 ADDITIVE_ODDS = 0.1
 """Prior odds that a table is additive. Real tables seldom are."""
 
@@ -86,6 +94,10 @@ class Blend:
 def fit_blend(additive: Additive, recipe: Recipe = Recipe()) -> Blend:
     points = additive.points
     pilot, noise = _pilot(additive, recipe)
+    if noise > ROUGH and (best := _best_runs(points)):
+        better = fit_blend(fit_additive(best), recipe)
+        if better.noise < noise / 2:
+            return replace(better, outliers=better.outliers + len(points.z) - len(best.z))
     residuals = points.model(pilot[None])[0][0]
     sound = np.abs(residuals) < max(OUTLIER[0] * noise, OUTLIER[1])
 
@@ -97,11 +109,13 @@ def fit_blend(additive: Additive, recipe: Recipe = Recipe()) -> Blend:
     focus = recipe.focus * FOCUSES[:, None] * (noise > EXACT)
     weights = np.exp(focus * effective) * sound
     total = weights.sum(1, keepdims=True)
-    weights *= np.minimum(recipe.evidence, total**2 / (weights**2).sum(1, keepdims=True)) / total
+    effective_runs = np.maximum(total**2 / (weights**2).sum(1, keepdims=True), LEAST_EVIDENCE)
+    weights *= np.minimum(effective_runs, min(recipe.evidence, sound.sum())) / total
     coupled = _refine(points, np.tile(pilot, (len(FOCUSES), 1)), weights, noise, recipe.prior)
 
     # Misfit that hides under the noise still spoils a forecast, so noise limits the share.
-    share = _additive_share(additive, sound) / (1 + (noise / CLEAN_SCATTER) ** 2)
+    hidden = (noise / CLEAN_SCATTER) ** 2 * min(1, TYPICAL_RUNS / len(sound))
+    share = _additive_share(additive, sound) / (1 + hidden)
     if share > 1e-3:  # Where the form is right, a wider Huber core wastes less of the data.
         penalty = Penalty("huber", 2 * noise)
         found = solve(
@@ -114,6 +128,15 @@ def fit_blend(additive: Additive, recipe: Recipe = Recipe()) -> Blend:
     local = np.sqrt(np.pi / 2) * np.average(misses, weights=weights[0])
     local = max(float(local), min(noise, TYPICAL_SCATTER))
     return Blend(theta, shares, noise, local, int((~sound).sum()), weights[1], additive, recipe)
+
+
+def _best_runs(points: Points) -> Points | None:
+    """Mistuned runs, and those that barely began to learn, follow no law and can be the most."""
+    order = np.argsort(points.x + points.y, kind="stable")
+    losses = points.z[order]
+    near = order[losses < np.minimum.accumulate(losses) + NEAR_RECORD]
+    near = near[points.z[near] < 0]  # Below the median.
+    return points.take(np.sort(near)) if len(near) >= FEWEST_BEST else None
 
 
 def _with_coupling(theta: Array) -> Array:

@@ -195,7 +195,7 @@ class Fit:
         blend = self.blend
         return SurfaceEstimate(
             self.runs,
-            Surfaces(blend.theta, self._plain.points.centre),
+            Surfaces(blend.theta, blend.additive.points.centre),
             blend.shares,
             blend.local_noise,
             lambda: blend.draws(self.resamples, np.random.default_rng(self.seed)),

@@ -32,8 +32,8 @@ class Minimum:
 
 def profiles(runs: Runs) -> list[tuple[float, Runs]]:
     """Each level and its runs: by the `budget` column if any, else by near-equal compute."""
-    if runs.budget is not None and (named := runs.budget > 0).any():
-        runs, levels, width = runs.take(named), runs.budget[named], 0.0
+    if (budget := runs.budget) is not None and (budget > 0).any():
+        runs, levels, width = runs.take(budget > 0), budget[budget > 0], 0.0
     else:
         levels, width = runs.flops, SAME_LEVEL
     order = np.argsort(levels)
@@ -76,15 +76,28 @@ def _parabola(x: Array, losses: Array) -> tuple[float, float] | None:
 
 def _akima(x: Array, losses: Array) -> tuple[float, float]:
     """As Porian et al. 2024 do: interpolate log loss in log size."""
-    from scipy.interpolate import Akima1DInterpolator
-
     kept: list[int] = []
     for row in np.argsort(losses)[:MOST_KNOTS]:
         if (np.abs(x[kept] - x[row]) > SAME_SIZE).all():
             kept.append(row)
     if len(kept) < 3:
         return 0.0, float(losses.min())
-    curve = Akima1DInterpolator(x[np.sort(kept)], np.log(losses[np.sort(kept)]))
-    turns = np.append(curve.derivative().roots(extrapolate=False), 0.0)
-    lowest = float(turns[np.nanargmin(curve(turns))])
-    return lowest, math.exp(curve(lowest))
+    lowest, height = akima_minimum(x[np.sort(kept)], np.log(losses[np.sort(kept)]))
+    return lowest, math.exp(height)
+
+
+def akima_minimum(x: Array, y: Array) -> tuple[float, float]:
+    """The lowest point of Akima's (1970) spline. Importing SciPy's would outlast the whole fit."""
+    widths = np.diff(x)
+    chords = np.diff(y) / widths
+    m = np.pad(chords, 1, "reflect", reflect_type="odd")
+    m = np.pad(m, 1, "reflect", reflect_type="odd")
+    bends = np.abs(np.diff(m)) + 1e-12
+    slopes = (bends[2:] * m[1:-2] + bends[:-2] * m[2:-1]) / (bends[2:] + bends[:-2])
+    # Each piece is y + bt + ct² + dt³, whose one minimum is at t = −b / (c + √(c² − 3bd)).
+    b = slopes[:-1]
+    c, d = (3 * chords - 2 * b - slopes[1:]) / widths, (b + slopes[1:] - 2 * chords) / widths**2
+    with np.errstate(all="ignore"):
+        t = np.nan_to_num(-b / (c + np.sqrt(c**2 - 3 * b * d))).clip(0, widths)
+    heights = np.append(y[:-1] + t * (b + t * (c + t * d)), y)
+    return float(np.append(x[:-1] + t, x)[heights.argmin()]), float(heights.min())

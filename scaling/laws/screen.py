@@ -1,6 +1,5 @@
 """Which runs may shape a size law, and whether they are enough."""
 
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scaling.runs.table import Array
 
@@ -71,7 +72,7 @@ def solve(
     mean, (low, high), eye = np.broadcast_to(prior[0], theta.shape), bounds, np.eye(size)
     stiffness = np.zeros(size) + 1 / np.square(prior[1])
 
-    def measure(at: Array, rows: Array, caution: Array) -> tuple[Array, Array, Array]:
+    def measure(at: Array, rows: NDArray[np.intp], caution: Array) -> tuple[Array, Array, Array]:
         residuals, jacobian = model(at)
         cost, slope = penalty(residuals)
         curvature = penalty.curvature(slope, caution[:, None])

@@ -54,7 +54,9 @@ def describe(fit: Fit) -> str:
     share, outliers = fit.blend.shares[-1], fit.blend.outliers
     chosen = f"{share:.0%} {additive} and {1 - share:.0%} {coupled}"
     chosen = additive if share > 0.995 else coupled if share < 0.005 else chosen
-    return f"Chose {chosen}." + (f" Outliers given no weight: {outliers}." if outliers else "")
+    return f"Chose {chosen}." + (
+        f" Runs too far off the law to count: {outliers}." if outliers else ""
+    )
 
 
 def _answer(fit: Fit, targets: Sequence[float]) -> dict[str, Any]:

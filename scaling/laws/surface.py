@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scaling.runs.table import Array, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
@@ -32,10 +33,17 @@ class Points:
 
     @classmethod
     def of(cls, runs: Runs) -> Points:
-        logs = np.log([runs.parameters, runs.tokens, runs.loss])
+        return cls._centred(np.log([runs.parameters, runs.tokens, runs.loss]))
+
+    @classmethod
+    def _centred(cls, logs: Array) -> Points:
         centre = np.array([logs[0].mean(), logs[1].mean(), np.median(logs[2])])
         x, y, z = logs - centre[:, None]
         return cls(x, y, z, centre)
+
+    def take(self, rows: NDArray[np.intp]) -> Points:
+        """Some of the points, about their own centre."""
+        return self._centred(np.array([self.x, self.y, self.z])[:, rows] + self.centre[:, None])
 
     def sample(self, weights: Array | None = None) -> tuple[Points, Array]:
         """At most SAMPLE points, taken in proportion to weight, and weights of the same sum."""
@@ -103,7 +111,8 @@ class Surfaces:
         k = self.theta[:, 5:] if self.theta.shape[1] > 5 else 1.0
         total = np.log(flops / FLOPS_PER_PARAMETER_TOKEN) - self.centre[:2].sum()
         x = (a - b + beta * total + k * np.log(alpha / beta)) / (alpha + beta)
-        return np.asarray(x + self.centre[0])
+        # Losses that ignore size or tokens put the optimum beyond what a float can hold.
+        return np.asarray(x.clip(total / 2 - 30, total / 2 + 30) + self.centre[0])
 
     def constants(self) -> dict[str, Array]:
         floor, a, b, alpha, beta = self.theta.T[:5]

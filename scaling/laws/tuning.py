@@ -10,6 +10,8 @@ from scaling.runs.table import Runs
 
 NEAR_BEST = 1.0025
 """Runs within this factor of the best loss for their size and tokens count as optimal."""
+FEWEST_TRIED, FEWEST_CELLS = 3, 4
+"""A law needs this many values of its setting at each of this many (N, D)."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,10 @@ def fit_setting_laws(runs: Runs) -> dict[str, SettingLaw]:
     for name, by_size in ("learning_rate", True), ("batch_size", False):
         if (values := getattr(runs, name)) is None:
             continue
-        swept = np.isin(best, best[np.abs(values - values[best]) > 0])
+        tried = np.unique((best + 1j * values)[values > 0]).real.astype(int)
+        swept = np.bincount(tried, minlength=len(best))[best] >= FEWEST_TRIED
         rows = swept & (values > 0) & (runs.loss <= NEAR_BEST * runs.loss[best])
-        if not rows.any():
+        if len(np.unique(best[rows])) < FEWEST_CELLS:
             continue
         logs = np.log([runs.parameters[rows], runs.tokens[rows]])
         centre, target = logs.mean(1), np.log(values[rows])

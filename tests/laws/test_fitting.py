@@ -120,6 +120,7 @@ def test_a_long_table_is_fitted_whole():
     runs["loss"] = runs["loss"] * np.random.default_rng(0).lognormal(0, 0.01, 3600)
     found = fit(runs, law="chinchilla", resamples=50)
     assert abs(found.constants["alpha"] - 0.34) < 3 * found.standard_errors["alpha"] < 0.01
+    assert fit(runs).blend.shares[-1] > 0.5
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.interpolate import Akima1DInterpolator
 
 from scaling.errors import NotIdentifiedError
 from scaling.laws import fit
-from scaling.laws.isoflop import profile_minima
+from scaling.laws.isoflop import akima_minimum, profile_minima
 from scaling.laws.power import fit_floor_law, fit_power_law
 from scaling.runs.load import load_runs
 
@@ -55,3 +56,12 @@ def test_nearly_equal_sizes_do_not_throw_the_spline():
     runs = bowls([-2, -1, 0, 1e-6, 1, 2])
     runs["loss"][3] += 0.02
     assert profile_minima(load_runs(runs))[0].loss == pytest.approx(runs["loss"][2], rel=1e-3)
+
+
+@given(seed=st.integers(0, 999), count=st.integers(3, 9))
+def test_the_spline_is_scipys(seed, count):
+    rng = np.random.default_rng(seed)
+    x, y = np.cumsum(rng.uniform(0.2, 1, count)), rng.normal(size=count)
+    curve, (lowest, height) = Akima1DInterpolator(x, y), akima_minimum(x, y)
+    assert curve(lowest) == pytest.approx(height)
+    assert height <= curve(np.linspace(x[0], x[-1], 1000)).min() + 1e-9

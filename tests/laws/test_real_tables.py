@@ -45,3 +45,8 @@ def test_the_rate_and_batch_laws_pick_good_held_out_runs():
         miss = sum(np.log(getattr(cell, n) / law(size, tokens)) ** 2 for n, law in laws.items())
         excess.append(cell.loss[miss.argmin()] / cell.loss.min() - 1)
     assert np.mean(excess) == pytest.approx(0.0059, abs=5e-4)
+
+
+def test_runs_that_barely_learned_do_not_set_the_floor(data):
+    found = fit(data / "flops_api_runs.csv")
+    assert found.optimum(1e19).loss < found.runs.loss.min()
