@@ -27,8 +27,8 @@ EXACT = 1e-5
 """A table with less scatter than this was computed from a formula."""
 OUTLIER = 8.0, 0.05
 """A run has no weight if it misses the pilot by both this many deviations and this log ratio."""
-ROUGH = 0.05
-"""A table with more scatter than this is also tried on its best runs alone."""
+ASTRAY = 0.1
+"""If the pilot misses the lowest losses by this log ratio, the best runs are tried alone."""
 NEAR_RECORD, FEWEST_BEST = 0.1, 12
 """Those are within this log ratio of the lowest loss for their compute, and at least this many."""
 LEAST_EVIDENCE = 10
@@ -94,11 +94,12 @@ class Blend:
 def fit_blend(additive: Additive, recipe: Recipe = Recipe()) -> Blend:
     points = additive.points
     pilot, noise = _pilot(additive, recipe)
-    if noise > ROUGH and (best := _best_runs(points)):
+    residuals = points.model(pilot[None])[0][0]
+    lowest = np.argsort(points.z, kind="stable")[:FEWEST_BEST]
+    if np.median(residuals[lowest]) > ASTRAY and (best := _best_runs(points)):
         better = fit_blend(fit_additive(best), recipe)
         if better.noise < noise / 2:
             return replace(better, outliers=better.outliers + len(points.z) - len(best.z))
-    residuals = points.model(pilot[None])[0][0]
     sound = np.abs(residuals) < max(OUTLIER[0] * noise, OUTLIER[1])
 
     # Effective compute is what a best-sized run needs to reach the same fitted loss. Along the
@@ -197,7 +198,7 @@ def _additive_share(additive: Additive, sound: Mask) -> float:
         return 1.0
     if len(x) <= ranks[1]:
         return 0.0
-    g = np.geomspace(3, 1000, 6)
+    g = np.geomspace(3, 1000, 6) * max(1, len(x) / TYPICAL_RUNS)
     kept = (1 + g * left[1] / left[0]) / (1 + g)
     evidence = -(ranks[1] - ranks[0]) / 2 * np.log1p(g) - spare / 2 * np.log(kept)
     return float(ADDITIVE_ODDS / (ADDITIVE_ODDS + np.exp(evidence.clip(max=50)).mean()))
