@@ -24,6 +24,7 @@ PASSES = 3
 AMPLITUDE_STEPS = 5
 TAIL = 4.0
 """Degrees of freedom of the noise."""
+LOW_TAIL = 4.0
 PRIOR_COUNT = 1.0
 """The guessed amplitudes count as this many observations."""
 STEP = 1e-6
@@ -221,7 +222,8 @@ class Posterior:
             noise = self._noise()
             actual = noise / self.weights
             error = actual**2 * (pull**2 - diagonal) + actual
-            self.weights = (TAIL + 1) / (TAIL + error / noise)
+            tail = np.where(pull > 0, TAIL, LOW_TAIL)
+            self.weights = (tail + 1) / (tail + error / noise)
             variances = self.amplitudes**2
             self.amplitudes = np.sqrt(
                 (variances**2 * seen + PRIOR_COUNT * guesses**2)

@@ -18,7 +18,7 @@ MOST_RUNS = 30
 """In one round."""
 OVERHEAD = 1 / 40
 """Each run is charged this share of its round besides its cost, or a round would be all crumbs."""
-LARGEST_SHARE = 0.32
+LARGEST_SHARE = 0.5
 """Of the budget, for any one run."""
 GROWTH = 12.0
 """No run costs more than this many times the dearest so far."""

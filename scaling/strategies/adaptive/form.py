@@ -17,6 +17,17 @@ from scaling.strategies.features import Feature
 from scaling.strategies.regression import Form, Priors
 
 DOUBT = 2.0
+PLAIN: Priors = {
+    "alpha_drift": (0.0, 0.002),
+    "beta_drift": (0.0, 0.002),
+    "log_transient": (-9.0, 0.1),
+    "log_embedding_cost": (-9.0, 0.1),
+    "log_embedding_worth": (-9.0, 0.1),
+    "log_step_cost": (-9.0, 0.1),
+    "log_rate_drag": (-4.0, 1.0),
+    "log_headroom": (0.0, 1.2),
+}
+"""Long runs of large models, where only the coupled law and the bowls are left."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +52,26 @@ def loss_forms(anchor: Anchor) -> list[Form]:
     """The same formula under three priors: ordinary, short of steps, and twice as doubtful."""
     ordinary = _ordinary(anchor)
     doubtful = {name: (mean, DOUBT * spread) for name, (mean, spread) in ordinary.items()}
-    priors = [ordinary, doubtful]
+    changes = [{}, doubtful, PLAIN, _floorless(anchor)]
     if anchor.tuned >= {Feature.RATE, Feature.BATCH}:
-        priors.append(ordinary | {k: v for k, v in _short(anchor).items() if k in ordinary})
+        changes.append(_short(anchor))
+    priors = [
+        {name: change.get(name, usual) for name, usual in ordinary.items()} for change in changes
+    ]
     return [Form(prior, lambda constants, x: _log_loss(constants, x, anchor)) for prior in priors]
+
+
+def _floorless(anchor: Anchor) -> Priors:
+    """As in Kaplan et al. 2020 and Li et al. 2025: what looks like a floor falls slowly with size."""
+    return {
+        "log_floor": (anchor.level - 5, 0.1),
+        "log_reducible": (anchor.level, 0.5),
+        "balance": (1.2, 0.8),
+        "log_alpha": (math.log(0.07), 0.4),
+        "log_beta": (math.log(0.25), 0.5),
+        "log_coupling": (-0.3, 0.8),
+        "alpha_drift": (0.0, 0.002),
+    }
 
 
 def _short(anchor: Anchor) -> Priors:

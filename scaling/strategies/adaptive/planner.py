@@ -15,7 +15,7 @@ from scaling.strategies.notes import edge_notes, size_notes
 from scaling.strategies.timing import main_rounds, timing_round
 from scaling.units import format_count
 
-MILESTONES = (0.015, 0.06, 0.2, 0.5, 1.0)
+MILESTONES = (0.015, 0.06, 0.2, 0.48, 1.0)
 """The share of the budget that is spent by the end of each round."""
 LEFTOVER = 0.02
 """Less than this share of the budget is not worth another round."""
