@@ -1,7 +1,8 @@
 """Worlds with a known truth, served in-process or over HTTP, and a harness to score strategies."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from scaling.plugins import lazy_exports
 
 if TYPE_CHECKING:
     from simulator.calibration.calibrate import calibrate
@@ -17,10 +18,4 @@ _HOMES = {
     "load_world": "worlds",
     "simulate": "service",
 }
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, because `scaling --help` loads this package's commands.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)

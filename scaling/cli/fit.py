@@ -94,7 +94,8 @@ def _read_wanted(path: Path, columns: dict[str, str]) -> Any:
 
 
 def _write(fitted: Fit, targets: Sequence[float], summary: dict[str, Any], out: Path) -> None:
-    from scaling.report.fit_plots import all_plots
+    from scaling.report.fit_plots import fit_plots
+    from scaling.report.plots import save_plots
 
     out.mkdir(parents=True, exist_ok=True)
     (out / "fit.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
@@ -104,8 +105,7 @@ def _write(fitted: Fit, targets: Sequence[float], summary: dict[str, Any], out: 
         writer = csv.DictWriter(file, names, extrasaction="ignore")
         writer.writeheader()
         writer.writerows(points)
-    for name, figure in all_plots(fitted, targets).items():
-        figure.savefig(out / f"{name}.png")
+    save_plots(fit_plots(fitted, targets), out)
 
 
 def _print(summary: dict[str, Any]) -> None:
@@ -113,6 +113,8 @@ def _print(summary: dict[str, Any]) -> None:
     click.echo(f"Fitted {summary['runs']:,} runs" + (f" (set aside: {aside})." if aside else "."))
     click.echo(summary["description"])
     click.echo(", ".join(f"{name} = {value:.6g}" for name, value in summary["law"].items()))
+    if stuck := summary["at_bounds"]:
+        click.echo(f"At a bound, so these runs do not determine: {', '.join(stuck)}.")
     click.echo("MSE {mse:.3g}, R² {r2:.4f}.\n".format(**summary["diagnostics"]))
     print_table(
         ("FLOPs", "Parameters", "90% interval", "Tokens", "Loss", "90% interval"),
@@ -145,6 +147,9 @@ def _print(summary: dict[str, Any]) -> None:
     for name, law in summary["settings"].items():
         formula = "{coefficient:.4g} × N^{parameters_exponent:.3f} × D^{tokens_exponent:.3f}"
         click.echo(f"\nBest {name} = {formula.format(**law)}")
+        best = summary["optima"][-1]
+        low, high = best[f"{name}_interval"]
+        click.echo(f"At {last} FLOPs that is {best[name]:.3g} ({low:.3g} to {high:.3g}).")
     if forecasts := summary["forecasts"]:
         click.echo()
         print_table(

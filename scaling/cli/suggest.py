@@ -40,8 +40,11 @@ def suggest(
         print_json({"runs": runs, "cost": cost, "left": budget - cost, "reason": proposal.reason})
         return
     write_configs(proposal.configs, sys.stdout)
+    if not proposal.configs:
+        click.echo(f"{proposal.reason} Next, run `scaling predict`.", err=True)
+        return
     following = (
-        f"`scaling suggest` again with --budget {format_flops(budget - cost)}"
+        f"`scaling suggest` again with --budget {budget - cost:.6g}"
         if cost < 0.95 * budget
         else "`scaling predict`"
     )

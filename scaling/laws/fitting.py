@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scaling.errors import InputError, NotIdentifiedError
 from scaling.laws.auto import Blend, Recipe, fit_blend
 from scaling.laws.backtest import Backtest, score, split
-from scaling.laws.chinchilla import PENALTIES, Additive, Objective, fit_additive
+from scaling.laws.chinchilla import BOUNDS, PENALTIES, Additive, Objective, fit_additive
 from scaling.laws.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
 from scaling.laws.isoflop import Method, Minimum, profile_minima
 from scaling.laws.power import r_squared
@@ -128,6 +128,14 @@ class Fit:
         if isinstance(self.estimate, ProfileEstimate):
             return {}
         return {name: float(v.std()) for name, v in self.estimate.draws.constants().items()}
+
+    @property
+    def at_bounds(self) -> list[str]:
+        """The constants of `chinchilla` that stopped at a limit rather than at a minimum."""
+        if self.law != "chinchilla":
+            return []
+        stuck = (self._plain.theta <= BOUNDS[0]) | (self._plain.theta >= BOUNDS[1])
+        return [name for name, is_stuck in zip(self.constants, stuck, strict=True) if is_stuck]
 
     @property
     def exponent(self) -> float:
@@ -254,8 +262,7 @@ def _screen(table: Runs, objective: Objective) -> tuple[Runs, Additive | None]:
         limit = max(math.log(DIVERGED), 4 * scatter(plain.residuals, len(plain.theta)))
         diverged = -plain.residuals > limit
         runs = runs.without(diverged, "diverged")
-        return runs, _fit_plain(
-            runs, objective
-        ) if diverged.any() or objective != "huber" else plain
+        unchanged = objective == "huber" and not diverged.any()
+        return runs, plain if unchanged else _fit_plain(runs, objective)
     except NotIdentifiedError:
         return runs, None

@@ -28,6 +28,8 @@ def summarise(fit: Fit, targets: Sequence[float], wanted: Any = None) -> dict[st
         "method": fit.law,
         "description": describe(fit),
         **_answer(fit, targets),
+        "optima": [_tuned(fit, flops) for flops in targets],
+        "at_bounds": fit.at_bounds,
         "standard_errors": fit.standard_errors,
         "forecasts": [{"loss": loss, "loss_interval": ends} for loss, *ends in forecasts],
         "minima": [asdict(point) for point in fit.minima] if fit.law == "isoflop" else [],
@@ -67,6 +69,15 @@ def _answer(fit: Fit, targets: Sequence[float]) -> dict[str, Any]:
         "optima": [asdict(fit.optimum(flops)) for flops in targets],
         "backtest": asdict(fit.backtest) if fit.backtest else None,
     }
+
+
+def _tuned(fit: Fit, flops: float) -> dict[str, Any]:
+    best = fit.optimum(flops)
+    found = asdict(best)
+    for name, law in fit.settings.items():
+        found[name] = law(best.parameters, best.tokens)
+        found[f"{name}_interval"] = law.interval(best.parameters, best.tokens)
+    return found
 
 
 def _members(fit: Fit) -> list[dict[str, float]]:

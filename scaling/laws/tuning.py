@@ -1,5 +1,6 @@
 """Laws for the best learning rate and batch size, as Li et al. 2025 fit them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from scaling.laws.screen import cells
 from scaling.runs.table import Runs
+from scaling.units import Interval, Z
 
 NEAR_BEST = 1.0025
 """Runs within this factor of the best loss for their size and tokens count as optimal."""
+EXPONENT_DOUBT = 0.08
+"""How far an exponent is taken to drift beyond the table."""
 FEWEST_TRIED, FEWEST_CELLS = 3, 4
 """A law needs this many values of its setting at each of this many (N, D)."""
 
@@ -21,11 +25,20 @@ class SettingLaw:
     coefficient: float
     parameters_exponent: float
     tokens_exponent: float
+    scatter: float
+    """Of the near-best runs about the law, in logs."""
+    largest: float
+    """The largest N × D that it was fitted to."""
 
     def __call__(self, parameters: Any, tokens: Any) -> Any:
         return (
             self.coefficient * parameters**self.parameters_exponent * tokens**self.tokens_exponent
         )
+
+    def interval(self, parameters: float, tokens: float) -> Interval:
+        reach = max(math.log(parameters * tokens / self.largest), 0)
+        factor = math.exp(Z * math.hypot(self.scatter, EXPONENT_DOUBT * reach))
+        return self(parameters, tokens) / factor, self(parameters, tokens) * factor
 
 
 def fit_setting_laws(runs: Runs) -> dict[str, SettingLaw]:
@@ -46,5 +59,11 @@ def fit_setting_laws(runs: Runs) -> dict[str, SettingLaw]:
         if np.linalg.matrix_rank(basis, tol=0.1) == 1 + by_size:
             slopes = np.linalg.lstsq(basis, target - target.mean())[0]
             coefficient = float(np.exp(target.mean() - slopes @ centre))
-            laws[name] = SettingLaw(coefficient, float(slopes[0]) + 0.0, float(slopes[1]))
+            laws[name] = SettingLaw(
+                coefficient,
+                float(slopes[0]) + 0.0,
+                float(slopes[1]),
+                float(np.std(target - basis @ slopes)),
+                math.exp(logs.sum(0).max()),
+            )
     return laws

@@ -68,8 +68,12 @@ class Analysis:
                 Mark("true best", target, best.parameters, best.tokens, truth.best_loss, True)
             )
         compute = runs.flops if unit == "flops" or runs.seconds is None else runs.seconds
-        fitted, outlook = np.exp(self.model.log_loss(runs)), self.outlook
-        return Subject(runs, compute, fitted, outlook.profile, outlook.optimum, target, unit, marks)
+        outlook = self.outlook
+        return Subject(runs, compute, outlook.profile, outlook.optimum, target, unit, marks)
+
+    @cached_property
+    def fitted(self) -> Array:
+        return np.exp(self.model.log_loss(self.subject.runs))
 
     @cached_property
     def backtest(self) -> Backtest | None:

@@ -54,7 +54,7 @@ def render(title: str, blocks: Sequence[Block], plots: Path, folder: Path) -> No
     html = page.render(title=title, blocks=blocks, image=image)
     (folder / "report.html").write_text(html, encoding="utf-8")
     content = json.dumps({"title": title, "blocks": [asdict(block) for block in blocks]})
-    pdf = typst.compile(
+    pdf = typst.compile(  # type: ignore[type-var]  # Its stubs want the root as bytes too.
         (templates / "report.typ").read_bytes(),
         root=str(plots),
         ignore_system_fonts=True,

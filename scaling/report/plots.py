@@ -16,8 +16,8 @@ from matplotlib.ticker import PercentFormatter
 
 from scaling.laws.fitting import Optimum
 from scaling.laws.isoflop import Minimum
-from scaling.report import look as style
-from scaling.report.look import BLUE, GREEN, GREY, INK, VERMILION, legend, log_axes, panel
+from scaling.report import style
+from scaling.report.style import BLUE, GREEN, GREY, INK, VERMILION, legend, log_axes, panel
 from scaling.runs.table import Array, Runs
 from scaling.units import Unit, format_count, format_flops
 
@@ -46,7 +46,6 @@ class Subject:
 
     runs: Runs
     compute: Array
-    fitted: Array
     profile: Callable[[Array, float], Array]
     """The loss of well-tuned models of several sizes at one amount of compute."""
     optimum: Callable[[float], Optimum]
@@ -69,7 +68,8 @@ class Subject:
 
     @cached_property
     def levels(self) -> Array:
-        first = min(max(self.compute.min(), self.compute.max() / 300), self.horizon / 10)
+        first = max(self.compute.min(), self.compute.max() / 300)
+        first = min(first, self.horizon / 10, *(point.flops for point in self.minima))
         return np.geomspace(first, max(self.horizon, self.compute.max()), 13)
 
     @cached_property
@@ -77,27 +77,21 @@ class Subject:
         return [self.optimum(float(level)) for level in self.levels]
 
 
-def surface_plots(subject: Subject) -> Iterator[tuple[str, Figure]]:
-    yield "profiles", _profiles(subject)
-    yield "contours", _contours(subject)
+def frontiers(subject: Subject) -> Iterator[tuple[str, Figure]]:
     for quantity in "parameters", "tokens", "loss":
         yield quantity, _frontier(subject, quantity)
-    yield "residuals", _residuals(subject)
 
 
-def save_plots(figures: Iterator[tuple[str, Figure]], folder: Path) -> list[str]:
-    """Draw each as NAME.png, and return the names. Pass a generator, so the style applies."""
+def save_plots(figures: Iterator[tuple[str, Figure]], folder: Path) -> None:
+    """Draw each as NAME.png. Pass a generator, so the style applies."""
     folder.mkdir(parents=True, exist_ok=True)
-    names = []
     with style.styled():
         for name, figure in figures:
             legend(figure)
             figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
-            names.append(name)
-    return names
 
 
-def _profiles(subject: Subject) -> Figure:
+def profiles(subject: Subject) -> Figure:
     figure, axes = panel("Loss against size at equal compute", "Parameters", "Loss")
     runs, compute = subject.runs.take(subject.rows), subject.compute[subject.rows]
     levels = np.unique(compute)
@@ -117,7 +111,7 @@ def _profiles(subject: Subject) -> Figure:
     return figure
 
 
-def _contours(subject: Subject) -> Figure:
+def contours(subject: Subject) -> Figure:
     figure, axes = panel("Lines of equal loss", subject.axis, "Parameters")
     best = np.array([point.parameters for point in subject.frontier])
     seen = subject.runs.parameters
@@ -163,11 +157,12 @@ def _frontier(subject: Subject, quantity: str) -> Figure:
     return figure
 
 
-def _residuals(subject: Subject) -> Figure:
+def residuals(subject: Subject, compute: Array, actual: Array, fitted: Array) -> Figure:
     figure, axes = panel("Residuals", subject.axis, "Actual over fitted loss")
-    errors = subject.runs.loss / subject.fitted - 1
+    errors = actual / fitted - 1
     axes.axhline(0, color=INK, lw=0.8)
-    axes.plot(subject.compute[subject.rows], errors[subject.rows], "o", color=BLUE, ms=3, alpha=0.7)
+    rows = slice(None, None, 1 + len(errors) // MOST_POINTS)
+    axes.plot(compute[rows], errors[rows], "o", color=BLUE, ms=3, alpha=0.7)
     log_axes(axes, subject.tick)
     tiny = np.abs(errors).max() < 1e-4
     axes.set_ylim((-1e-4, 1e-4) if tiny else axes.get_ylim())

@@ -108,7 +108,7 @@ def _law(analysis: Analysis) -> Iterator[Block]:
         else "N is as the runs report it, and compute is C = 6ND. A recommended shape has "
         "12 × layers × width² = N."
     )
-    residuals = runs.loss - subject.fitted
+    residuals = runs.loss - analysis.fitted
     yield Text(
         f"MSE is {np.mean(residuals**2):.3g} and R² is {r_squared(runs.loss, residuals):.4f}. The "
         "correction flatters both, so the backtest says more about forecasts. "
@@ -223,7 +223,9 @@ def _runs(analysis: Analysis) -> Iterator[Block]:
         | describe.describe_run(run, state.space.unit)
         for run in runs
     ]
-    header = list(max(rows, key=len))
+    header = list(
+        dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
+    )
     yield Table(header, [[row.get(name, "") for name in header] for row in rows])
 
 

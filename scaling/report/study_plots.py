@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from scaling.report import plots
 from scaling.report.analysis import FLAT, Analysis, Effect
-from scaling.report.look import BLUE, GREY, INK, PALETTE, VERMILION, log_axes, panel
-from scaling.report.plots import surface_plots
+from scaling.report.style import BLUE, GREY, INK, PALETTE, VERMILION, log_axes, panel
 from scaling.units import format_count, format_flops
 
 MARKERS = "osD^vP<>X"
@@ -16,7 +16,11 @@ MARKERS = "osD^vP<>X"
 def report_plots(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
     if analysis.state.runs:
         yield "rounds", _rounds(analysis)
-    yield from surface_plots(analysis.subject)
+    subject = analysis.subject
+    yield "residuals", plots.residuals(subject, subject.compute, subject.runs.loss, analysis.fitted)
+    yield "profiles", plots.profiles(subject)
+    yield "contours", plots.contours(subject)
+    yield from plots.frontiers(subject)
     for name, effect in analysis.effects.items():
         yield name, _effect(name, effect)
 

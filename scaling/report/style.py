@@ -1,64 +1,99 @@
-"""One look for every plot. Fixed margins and plain-text ticks keep drawing quick."""
+"""The one look of every plot: colours that colour-blind readers can tell apart, and plain ticks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-import numpy as np
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
 
-from scaling.units import format_count, format_flops
-
-BLUE, ORANGE, GREEN, RED, PURPLE, GREY = COLOURS = (
+# From the palette of Okabe and Ito.
+BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
     "#0072B2",
     "#E69F00",
     "#009E73",
     "#D55E00",
     "#CC79A7",
-    "#777777",
+    "#56B4E9",
 )
-"""From Okabe and Ito's palette, which colour-blind readers can tell apart."""
+INK, GREY = "#222222", "#9A9A9A"
 RAMP = "viridis"
-MOST_POINTS = 3000
 
-QUANTITIES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "flops": ("Compute (FLOPs)", format_flops),
-    "parameters": ("Parameters", format_count),
-    "tokens": ("Tokens", format_count),
-    "loss": ("Loss", "{:.3g}".format),
-    "reducible": ("Loss above the floor", "{:.3g}".format),
+_SETTINGS: Any = {
+    "figure.figsize": (4.4, 3.3),
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 190,
+    "font.size": 9,
+    "text.parse_math": False,  # A dollar sign in a user's name is a dollar sign.
+    "axes.prop_cycle": f"cycler(color={list(PALETTE)})",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#E8E8E8",
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.4,
 }
 
 
-def canvas(title: str) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7, 4.4), dpi=120)
-    axes = figure.add_axes((0.11, 0.13, 0.85, 0.78))
-    axes.set_title(title, loc="left", y=1.01, fontsize=11, parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#E8E8E8")
-    axes.set_axisbelow(True)
-    return figure, axes
+@contextmanager
+def styled() -> Iterator[None]:
+    """Make and save figures inside this."""
+    with matplotlib.rc_context(_SETTINGS):
+        yield
 
 
-def log_axis(axes: Axes, side: str, quantity: str) -> None:
-    """Make the `x` or `y` axis logarithmic in one of QUANTITIES. Call it after plotting."""
-    label, formatter = QUANTITIES[quantity]
-    axes.set(**{f"{side}scale": "log", f"{side}label": label})
-    axis: Axis = getattr(axes, f"{side}axis")
-    low, high = axis.get_view_interval()
-    decades = math.log10(high / low)
-    steps = (1.0, 2.0, 5.0) if decades < 2.5 else (1.0,)
-    axis.set_major_locator(MaxNLocator(6) if decades < 1 else LogLocator(subs=steps, numticks=9))
+def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:
+    figure = Figure()
+    return figure, figure.add_subplot(title=title, xlabel=x, ylabel=y)
+
+
+def legend(figure: Figure) -> None:
+    """Below the plot, where it covers no data."""
+    if not figure.legends and (count := len(figure.axes[0].get_legend_handles_labels()[0])):
+        figure.legend(loc="outside lower center", ncols=min(count, 4 if count <= 8 else 5))
+
+
+def log_axes(
+    axes: Axes, x: Callable[[float], str] | None = None, y: Callable[[float], str] | None = None
+) -> None:
+    """Make logarithmic each axis that is given a formatter."""
+    for scale, axis, formatter in (
+        (axes.set_xscale, axes.xaxis, x),
+        (axes.set_yscale, axes.yaxis, y),
+    ):
+        if formatter:
+            scale("log")
+            log_ticks(axis, formatter)
+
+
+def log_ticks(axis: Axis, formatter: Callable[[float], str]) -> None:
+    axis.set_major_locator(_FewTicks())
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: formatter(value)))
 
 
-def legend(axes: Axes, where: str) -> None:
-    axes.legend(loc=where, frameon=False, fontsize=9)  # type: ignore[call-overload,unused-ignore]
+class _FewTicks(Locator):
+    """Three to six round numbers, however many decades are in view."""
 
+    def __call__(self) -> Any:
+        return self.tick_values(*self.axis.get_view_interval()) if self.axis else []
 
-def shown(count: int) -> slice:
-    """The rows to draw of a table too long to draw whole."""
-    return slice(None, None, int(np.ceil(max(count, 1) / MOST_POINTS)))
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        low, high = sorted((max(vmin, 1e-300), max(vmax, 1e-300)))
+        decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+        for steps in (1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 4, 6):
+            ticks = [t for d in decades for s in steps if low <= (t := s * 10.0**d) <= high]
+            if len(ticks) >= 3:
+                return ticks[:: math.ceil(len(ticks) / 6)]
+        return MaxNLocator(4).tick_values(low, high)

@@ -51,4 +51,6 @@ def _from_flops_api(table: Runs) -> bool:
         (table.batch_size, space.batch_sizes),
         (table.flops, space.flops_levels),
     )
-    return all(column is not None and np.isin(column, values).all() for column, values in allowed)
+    return bool(len(table)) and all(
+        column is not None and np.isin(column, values).all() for column, values in allowed
+    )

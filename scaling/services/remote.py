@@ -14,9 +14,8 @@ from scaling.services.flops_space import FLOPS_BUDGET, FLOPS_SPACE, FLOPS_TARGET
 from scaling.services.http import Connection, Sleep
 from scaling.services.queue_service import QueueService
 from scaling.services.queue_space import QUEUE_BUDGET, QUEUE_SPACE, QUEUE_TARGET
-from scaling.services.secret import Secret
+from scaling.services.secret import KEY_VARIABLES, Secret
 
-KEY_VARIABLES = ("CS336_API_KEY", "A3_API_KEY")
 SIMULATOR_KEY = "simulator-guest"
 """The key used with `scaling serve` when none is set."""
 

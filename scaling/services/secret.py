@@ -9,6 +9,7 @@ from contextvars import ContextVar
 
 from scaling.errors import AuthenticationError
 
+KEY_VARIABLES = ("CS336_API_KEY", "A3_API_KEY")
 MASK = "[key]"
 TELLING_LENGTH = 8
 """Shorter keys are masked only as whole words, or the key `1` would mangle every number."""

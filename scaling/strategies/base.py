@@ -1,10 +1,12 @@
 """What a strategy sees, and what it returns. Strategies do no I/O and keep no state."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
+from scaling.errors import NotIdentifiedError
 from scaling.runs.record import Config, Run
 from scaling.runs.table import Array, Runs
 from scaling.services.space import Space
@@ -44,6 +46,12 @@ class State:
     def remaining(self) -> float:
         return self.budget - self.spent
 
+    @property
+    def own_cost(self) -> float:
+        """What the runs that this strategy proposed have cost."""
+        own = {config for proposal in self.proposals for config in proposal.configs}
+        return math.fsum(run.cost for run in self.runs if run.config in own)
+
     @cached_property
     def table(self) -> Runs:
         """The completed runs."""
@@ -51,6 +59,18 @@ class State:
         if self.given is None:
             return own
         return replace(Runs.join([self.given, own]), set_aside=self.given.set_aside)
+
+
+def require_completed(state: State) -> None:
+    """Refuse a state in which no run has a loss, naming the last failure if there was one."""
+    if len(state.table):
+        return
+    if not state.runs:
+        raise NotIdentifiedError("There are no runs: the budget may be too small for any.")
+    last = state.runs[-1]
+    raise NotIdentifiedError(
+        f"None of the {len(state.runs)} runs has completed. The last: {last.status}. {last.note}"
+    )
 
 
 class Forecaster(Protocol):

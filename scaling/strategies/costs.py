@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from scaling.errors import NotIdentifiedError
 from scaling.runs.record import Config, Run, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.space import Space
-from scaling.strategies.base import State
+from scaling.strategies.base import State, require_completed
 from scaling.strategies.features import Feature, features
 from scaling.strategies.regression import Discrepancy, Form, Posterior
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
@@ -74,12 +73,6 @@ class Runtimes(Costs):
     def __init__(self, space: Space, runs: Sequence[Run]) -> None:
         super().__init__(space)
         timed = [r for r in runs if r.seconds and r.status in (Status.COMPLETED, Status.TIMEOUT)]
-        if not any(run.status is Status.COMPLETED for run in timed):
-            notes = [run.note for run in runs if run.note]
-            raise NotIdentifiedError(
-                "No run has finished in time, so the service's speed is unknown."
-                + (f" The last failure: {notes[-1]}" if notes else "")
-            )
         x = self._features(Runs.from_configs([run.config for run in timed]))
         y, doubt = np.array([_full_runtime(run) for run in timed]).T
         longest = int(y.argmax())
@@ -139,7 +132,10 @@ class Runtimes(Costs):
 
 def learn_costs(state: State) -> Costs:
     space = state.space
-    return Costs(space) if space.unit == "flops" else Runtimes(space, state.runs)
+    if space.unit == "flops":
+        return Costs(space)
+    require_completed(state)
+    return Runtimes(space, state.runs)
 
 
 def _full_runtime(run: Run) -> tuple[float, float]:

@@ -30,4 +30,5 @@ def features(runs: Runs) -> Array:
     head = np.nan_to_num(width / column(runs.num_heads), nan=USUAL_HEAD_DIM)
     width = np.where(np.isnan(width), transformer_width(runs.parameters, aspect), width)
     rate, batch = column(runs.learning_rate), column(runs.batch_size)
-    return np.log(np.stack([runs.parameters, runs.tokens, rate, batch, width, aspect, head], 1))
+    columns = runs.parameters, runs.tokens, rate, batch, width, aspect, head
+    return np.asarray(np.log(np.stack(columns, 1)))

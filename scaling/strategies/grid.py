@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from scaling.errors import NotIdentifiedError
 from scaling.laws.isoflop import profile_minima
 from scaling.runs.record import Config
 from scaling.runs.table import Runs
 from scaling.services.flops_space import FLOPS_BUDGET
-from scaling.strategies.base import Proposal, Recommendation, State
+from scaling.strategies.base import Proposal, Recommendation, State, require_completed
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.sweeps import Refinement, Sweep
 from scaling.strategies.textbook import Choices, extrapolate
@@ -34,8 +33,7 @@ class Grid:
         return Proposal(_on_sale(sweep, state), "A finer grid around the best run so far.")
 
     def recommend(self, state: State) -> Recommendation:
-        if not len(state.table):
-            raise NotIdentifiedError("No run has completed, so there is nothing to extrapolate.")
+        require_completed(state)
         runs = _by_level(state)
         levels = runs.flops if runs.budget is None else np.nan_to_num(runs.budget)
         top = runs.take(levels == levels.max())

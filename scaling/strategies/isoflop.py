@@ -9,7 +9,7 @@ from scaling.errors import NotIdentifiedError
 from scaling.laws.isoflop import Minimum, profile_minima
 from scaling.runs.record import Status
 from scaling.runs.table import Runs
-from scaling.strategies.base import Proposal, Recommendation, State
+from scaling.strategies.base import Proposal, Recommendation, State, require_completed
 from scaling.strategies.costs import Costs, learn_costs
 from scaling.strategies.textbook import Choices, extrapolate
 from scaling.strategies.timing import main_rounds, timing_round
@@ -19,8 +19,8 @@ STAGES = ((0.015, 5), (0.0015, 7), (0.005, 7), (0.015, 7), (0.05, 6), (0.15, 3))
 """Each run's share of the budget, and the number of runs: the rate sweep, then the profiles."""
 BATCH_SIZE = 128
 TRIAL_SHARES, MOST_TRIALS = (0.005, 0.004, 0.003), 4
-TIME_SHARE = 0.92
-"""A budget of time keeps the rest for the margins of time limits, and for trials of the answer."""
+TIME_SHARE = 0.93
+"""A budget of time keeps the rest for timing, the margins of limits, and trials of the answer."""
 DIVERGED = 1.5
 """A loss this many times a profile's best is left out of its parabola."""
 
@@ -54,6 +54,7 @@ class IsoFlop:
         return Proposal(tuple(dict.fromkeys(configs)), reason)
 
     def recommend(self, state: State) -> Recommendation:
+        require_completed(state)
         minima = _minima(state)
         if not minima:
             raise NotIdentifiedError(
@@ -88,8 +89,7 @@ def _batch_size(state: State) -> int:
 
 def _levels(state: State) -> list[float]:
     """The cost of a run at each stage, scaled to the part of the budget that is ours."""
-    own = {config for proposal in main_rounds(state) for config in proposal.configs}
-    available = state.remaining + sum(run.cost for run in state.runs if run.config in own)
+    available = state.remaining + state.own_cost
     shares, counts = np.array(STAGES).T
     wanted = shares * max(available, 1e-6 * state.budget)
     if not state.space.flops_levels:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from scaling.laws.solver import solve
-from scaling.runs.table import Array
+from scaling.runs.table import Array, Mask
 
 Priors = dict[str, tuple[float, float]]
 """The mean and standard deviation of each constant."""
@@ -24,7 +24,6 @@ PASSES = 3
 AMPLITUDE_STEPS = 5
 TAIL = 4.0
 """Degrees of freedom of the noise."""
-LOW_TAIL = 4.0
 PRIOR_COUNT = 1.0
 """The guessed amplitudes count as this many observations."""
 STEP = 1e-6
@@ -168,7 +167,7 @@ class Posterior:
         return self._kernel(a.points, b.points) + linear
 
     @property
-    def _is_smooth(self) -> Array:
+    def _is_smooth(self) -> Mask:
         return np.array([bool(part.lengths) for part in self._parts])
 
     @property
@@ -222,8 +221,7 @@ class Posterior:
             noise = self._noise()
             actual = noise / self.weights
             error = actual**2 * (pull**2 - diagonal) + actual
-            tail = np.where(pull > 0, TAIL, LOW_TAIL)
-            self.weights = (tail + 1) / (tail + error / noise)
+            self.weights = (TAIL + 1) / (TAIL + error / noise)
             variances = self.amplitudes**2
             self.amplitudes = np.sqrt(
                 (variances**2 * seen + PRIOR_COUNT * guesses**2)

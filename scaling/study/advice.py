@@ -1,5 +1,6 @@
 """Advice from runs that already exist: the big run to make, or the next runs to train."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,10 @@ from scaling.study.result import Result
 
 USUAL_REACH = 10.0
 """With no target given, a table is extrapolated to this many times its largest run."""
+CONVENTIONAL = (
+    "The shape has 12 × layers × width² equal to that size. If your table counts parameters "
+    "another way, match the size and not the shape."
+)
 
 
 def predict(
@@ -45,7 +50,7 @@ def predict(
         state = replace(record.state(name), target=target or record.settings.target)
     else:
         table = load_runs(data, columns)
-        space, spent = infer_space(table, shaped=True), float(table.flops.sum())
+        space, spent = infer_space(table, shaped=True), math.fsum(table.flops)
         usual = FLOPS_TARGET if space is FLOPS_SPACE else USUAL_REACH * float(table.flops.max())
         state = State(space, (), spent, spent, target or usual, given=table)
     if record or state.space is FLOPS_SPACE:
@@ -54,7 +59,7 @@ def predict(
     with threadpool_limits(1):
         result = Result(method.recommend(state), state, name, source, columns=columns or {})
     if record is None:
-        return result
+        return result if state.space.flops_levels else _with_note(result, CONVENTIONAL)
     return replace(result, terms=record.terms, rounds=record.rounds, truth=_truth(record, result))
 
 
@@ -81,20 +86,25 @@ def suggest(
         offered = load_runs(candidates, None, need_loss=False)
         offered = offered.take(~_among(offered, both))
         if not len(offered):
-            raise InputError("Every candidate is already in the table.")
+            return Proposal((), "Every candidate is already in the table.")
         pool = tuple(dict.fromkeys(offered.config(row) for row in range(len(offered))))
         space = replace(infer_space(Runs.join([both, offered]), shaped=False), pool=pool)
     pending = tuple(
         Run(config, Status.RUNNING, config.flops)
         for config in map(waiting.config, range(len(waiting)))
     )
-    spent = float(both.flops.sum())
+    spent = math.fsum(both.flops)
     state = State(space, pending, spent + budget, spent, target, seed, given=table)
     with threadpool_limits(1):
         proposal = Adaptive().propose(state)
-    if proposal is None:
+    if proposal is None and not len(both):
         raise InputError("No run fits within that budget.")
-    return proposal
+    return proposal or Proposal((), "No further run fits within that budget.")
+
+
+def _with_note(result: Result, note: str) -> Result:
+    answer = result.recommendation
+    return replace(result, recommendation=replace(answer, notes=(*answer.notes, note)))
 
 
 def _check_amounts(**amounts: float | None) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 from scaling.errors import InputError, LedgerError
 from scaling.runs.record import Config, Run, Status
+from scaling.runs.table import COUNTS
 from scaling.services.base import Terms
 from scaling.services.space import Space
 from scaling.strategies.base import Proposal, State
@@ -210,8 +211,10 @@ def _plain(value: float) -> float:
 
 
 def _decode_config(values: dict[str, Any]) -> Config:
-    sizes = {name: float(values[name]) for name in ("parameters", "tokens", "flops")}
-    return Config(**values | sizes)
+    typed: dict[str, Any] = {
+        name: v if v is None or name in COUNTS else float(v) for name, v in values.items()
+    }
+    return Config(**typed)
 
 
 def _decode_run(row: tuple[Any, ...]) -> Run:

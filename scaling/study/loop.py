@@ -81,8 +81,7 @@ class Study:
         return list(self._pending.values())
 
     def record(self) -> Record:
-        # In order of arrival, the last digits of their summed costs would depend on timing.
-        runs = tuple(sorted(self._runs.values(), key=lambda run: (run.round, run.config.sort_key)))
+        runs = tuple(self._runs.values())
         return Record(self.terms, self.settings, tuple(self.rounds), runs, self._used)
 
     def state(self) -> State:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from scaling.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE
+from scaling.report.style import styled
 from simulator.evaluation.summary import Estimate, Evaluation, Summary
 
 PANELS = {
@@ -21,6 +21,7 @@ PERCENTAGES = ("waste", "coverage")
 LONGEST_LABEL = 30
 
 
+@styled()
 def write_plots(evaluation: Evaluation, folder: Path) -> None:
     """Write `scores.png`, at the largest budget, and `budget.png`, over all the worlds."""
     rows = evaluation.summaries
@@ -48,11 +49,10 @@ def write_plots(evaluation: Evaluation, folder: Path) -> None:
 
 
 def _figure(title: str) -> Figure:
-    figure = Figure(figsize=(10, 7), layout="constrained")
+    figure = Figure(figsize=(8, 5.6))
     figure.suptitle(title)
     for index, (name, label) in enumerate(PANELS.items(), 1):
         axes = figure.add_subplot(2, 2, index, ylabel=label)
-        axes.set_prop_cycle(color=[BLUE, ORANGE, GREEN, PURPLE, GREY])
         if name in PERCENTAGES:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from scaling.errors import InputError, InvalidConfigError
 from scaling.services.base import Service, Terms
-from scaling.services.remote import KEY_VARIABLES
+from scaling.services.secret import KEY_VARIABLES
 from scaling.services.trainer import supervisor
 from scaling.services.trainer.job import Job
 from scaling.services.trainer.service import Trainer, identity_of

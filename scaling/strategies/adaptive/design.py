@@ -7,13 +7,12 @@ import numpy as np
 
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
+from scaling.strategies.adaptive.candidates import candidates
 from scaling.strategies.adaptive.decision import SPREAD, Decision
-from scaling.strategies.adaptive.options import configure, nearest, realise
 from scaling.strategies.base import State
 from scaling.strategies.features import Feature, features
 from scaling.strategies.regression import Belief
 
-CANDIDATES = 600
 MOST_RUNS = 30
 """In one round."""
 OVERHEAD = 1 / 40
@@ -22,8 +21,6 @@ LARGEST_SHARE = 0.5
 """Of the budget, for any one run."""
 GROWTH = 12.0
 """No run costs more than this many times the dearest so far."""
-FEWEST_STEPS = 100
-"""Shorter runs have barely left the ceiling."""
 FORECAST_WEIGHT = 0.1
 """What a nat of forecast error counts for, against a nat lost by choosing the wrong run."""
 COSTLY, COSTLY_RISK = 0.04, 0.05
@@ -45,7 +42,8 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
         dearest = max(dearest, state.given.flops.max(initial=0.0))
     cap = min(max(GROWTH * dearest, allowance / 6), allowance)
     cap = min(cap, LARGEST_SHARE * state.budget)
-    runs, cost, rows = _candidates(state, decision, allowance, cap)
+    offered = candidates(state, decision, OVERHEAD / 2 * allowance, cap, allowance)
+    runs, cost = offered.runs, offered.cost
     if not len(runs):
         return Design((), "")
     pending = Runs.from_configs([run.config for run in state.runs if run.status.pending][-200:])
@@ -71,9 +69,7 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
         if score[row] <= 0:
             break
         worth[row] = 0
-        config = decision.costs.limited(
-            configure(space.pool_table if space.pool else runs, rows[row], space)
-        )
+        config = decision.costs.limited(offered.config(row, space))
         price = config.flops if space.unit == "flops" else cost[row]
         if config not in taken and price <= left:
             taken.add(config)
@@ -107,7 +103,7 @@ class _Knowledge:
         self._weights = self._sensitivity()
 
     def doubt(self) -> Array:
-        return self._weights * self._questions
+        return np.asarray(self._weights * self._questions)
 
     def gain(self) -> Array:
         return np.asarray(self._sensitivity() @ self._cross**2 / self._variance)
@@ -142,43 +138,3 @@ def _aim(settled: Array, rivals: Runs) -> str:
         totals[topic] = totals.get(topic, 0.0) + amount
     first, *rest = sorted(totals, key=lambda topic: -totals[topic])
     return f"{first} and {rest[0]}" if rest else first
-
-
-def _candidates(
-    state: State, decision: Decision, allowance: float, cap: float
-) -> tuple[Runs, Array, Array]:
-    """Runs to choose from, their expected costs, and their rows in the table they come from."""
-    space, rng = state.space, np.random.default_rng([state.seed, state.round])
-    if space.pool:
-        taken = {run.config for run in state.runs}
-        cost = space.pool_table.flops
-        open_ = np.array([config not in taken for config in space.pool]) & (cost <= allowance)
-        rows = np.flatnonzero(open_ & (cost <= max(cap, 2 * cost[open_].min(initial=np.inf))))
-        rows = rng.permutation(rows)[: 2 * CANDIDATES]
-        return space.pool_table.take(rows), cost[rows], rows
-
-    cost = cap * np.exp(
-        rng.uniform(math.log(min(OVERHEAD / 2 * allowance / cap, 1)), 0.2, CANDIDATES)
-    )
-    cost = np.minimum(cost, cap)
-    if space.flops_levels:
-        levels = np.array(space.flops_levels)
-        if not (levels <= allowance).any():
-            return decision.best.take(slice(0)), cost[:0], cost[:0]
-        cost = nearest(cost, levels[levels <= max(cap, levels.min())])
-    best = np.nan_to_num(features(decision.best)[0])
-    varied = rng.random((CANDIDATES, len(Feature))) < 0.6
-    varied[:, Feature.SIZE] = True
-    moves = varied * SPREAD * rng.normal(size=varied.shape)
-    wishes = best + moves
-    smaller = np.log(cost / state.target)
-    wishes[:, Feature.SIZE] += smaller * rng.choice([0.5, 0.5, 0.5, 0.25], CANDIDATES)
-    wishes[:, Feature.BATCH] += 0.25 * smaller
-    runs = realise(wishes, cost, decision.costs)
-    if space.learning_rates:
-        follow = np.log(decision.model.best_rate(runs) / decision.model.best_rate(decision.best))
-        wishes[:, Feature.RATE] += follow * (rng.random(CANDIDATES) < 0.7)
-        runs = realise(wishes, cost, decision.costs)
-    steps = runs.tokens / space.seq_len / (1 if runs.batch_size is None else runs.batch_size)
-    rows = np.flatnonzero(steps >= min(FEWEST_STEPS, np.median(steps)))
-    return runs.take(rows), cost[rows], np.arange(len(rows))

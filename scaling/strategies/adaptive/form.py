@@ -17,6 +17,7 @@ from scaling.strategies.features import Feature
 from scaling.strategies.regression import Form, Priors
 
 DOUBT = 2.0
+"""One prior is the ordinary one, widened by this factor."""
 PLAIN: Priors = {
     "alpha_drift": (0.0, 0.002),
     "beta_drift": (0.0, 0.002),
@@ -41,7 +42,7 @@ class Anchor:
     level: float
     """A guess at its log loss."""
     ceiling: float
-    """A lower bound on the log loss of an untrained model."""
+    """The log loss above which a run says little. The formula saturates somewhere beyond it."""
     vocab_size: int
     """0 if unknown."""
     tuned: frozenset[Feature]
@@ -49,7 +50,7 @@ class Anchor:
 
 
 def loss_forms(anchor: Anchor) -> list[Form]:
-    """The same formula under three priors: ordinary, short of steps, and twice as doubtful."""
+    """The same formula under several priors. The evidence chooses among them."""
     ordinary = _ordinary(anchor)
     doubtful = {name: (mean, DOUBT * spread) for name, (mean, spread) in ordinary.items()}
     changes = [{}, doubtful, PLAIN, _floorless(anchor)]
@@ -62,7 +63,7 @@ def loss_forms(anchor: Anchor) -> list[Form]:
 
 
 def _floorless(anchor: Anchor) -> Priors:
-    """As in Kaplan et al. 2020 and Li et al. 2025: what looks like a floor falls slowly with size."""
+    """As in Kaplan et al. 2020: what looks like a floor still falls slowly with size."""
     return {
         "log_floor": (anchor.level - 5, 0.1),
         "log_reducible": (anchor.level, 0.5),
@@ -75,7 +76,10 @@ def _floorless(anchor: Anchor) -> Priors:
 
 
 def _short(anchor: Anchor) -> Priors:
-    """What the FLOPs API's recorded replies show: runs that lack steps more than tokens."""
+    """Runs that lack steps more than tokens, as the FLOPs API's recorded replies do.
+
+    The means are this formula's fit to the surface that was calibrated to those replies.
+    """
     steps = anchor.centre[Feature.TOKENS] - anchor.centre[Feature.BATCH] - math.log(512 * 6200)
     return {
         "log_transient": (-0.3 * steps, 0.4),

@@ -9,10 +9,12 @@ from scaling.runs.table import Array, Mask, Runs
 from scaling.services.space import Space
 from scaling.strategies.features import Feature, features
 
-# Published runs diverge at 6 to 8 times the best rate; a cliff may also be much nearer, and may
-# close in with size. Each particle is one guess: log margin, slope in size, slope in tokens.
-_PARTICLES = np.random.default_rng(0).normal([0.55, 0.0, 0.0], [0.5, 0.12, 0.04], (600, 3))
-_PARTICLES[:, 0] = np.exp(_PARTICLES[:, 0])
+# Each particle is one guess at the cliff: its log margin above the best rate, and that margin's
+# slopes in size and tokens. Published runs diverge at 6 to 8 times the best rate. One guess in
+# eight has loss still improving where the cliff comes.
+_PARTICLES = np.random.default_rng(0).normal([0.55, 0.0, 0.0], [0.5, 0.12, 0.04], (800, 3))
+_PARTICLES[:700, 0] = np.exp(_PARTICLES[:700, 0])
+_PARTICLES[700:, 0] = 1.6 * (_PARTICLES[700:, 0] - 0.8)
 # Bytes for each activation and each logit, relative to those for a weight and its optimiser state.
 _PRICES = np.random.default_rng(0).lognormal([0, 0, -1], [0, 1.5, 2], (100, 3))
 HEADROOM = 4.0

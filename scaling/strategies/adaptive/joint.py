@@ -35,6 +35,7 @@ ANCHOR_SHARE = 1 / 20
 MOST_ROWS = 400
 """The regression is cubic in the rows, so larger tables are thinned."""
 PLATEAU = 0.66
+"""Short runs linger near the loss of word frequencies, about this share of an untrained model's."""
 TYPICAL_LOSS = 4.0
 
 
@@ -97,15 +98,13 @@ class JointModel:
         """The formula's best learning rate for each run, whatever the allowed range."""
         if RATE not in self.anchor.tuned:
             return np.full(len(runs), math.exp(self.anchor.centre[RATE]))
-        return np.exp(best_rate(self.posterior.constants, self.features(runs), self.anchor)[0])
+        rates = best_rate(self.posterior.constants, self.features(runs), self.anchor)
+        return np.exp(rates).ravel()
 
     def saturated(self, log_loss: Array) -> Mask:
         """Whether a loss is so near an untrained model's that it says little."""
-        return np.asarray(
-            log_loss > self.anchor.ceiling
-            if self.space.vocab_size and len(self.used)
-            else log_loss > np.inf
-        )
+        known = self.space.vocab_size and len(self.used)
+        return log_loss > (self.anchor.ceiling if known else np.inf)
 
     def features(self, runs: Runs) -> Array:
         x = features(runs)

@@ -49,8 +49,8 @@ def realise(wishes: Array, cost: Array | float, costs: Costs, *, final: bool = F
 
 def configure(runs: Runs, row: int, space: Space, *, final: bool = False) -> Config:
     """One of those runs, exactly as the service takes it."""
-    if listed := (space.finals if final else space.pool):
-        return listed[row]
+    if final and space.finals:
+        return space.finals[row]
     run = runs.config(row)
     shape = run.d_model and run.num_layers and run.num_heads
     model = (run.d_model or 0, run.num_layers or 0, run.num_heads or 0) if shape else run.parameters

@@ -1,7 +1,10 @@
 """The strategy itself: how the budget is divided into rounds, and what the answer says."""
 
+from itertools import accumulate
+
 import numpy as np
 
+from scaling.laws.screen import cells, require_surface
 from scaling.runs.table import Runs
 from scaling.strategies.adaptive.decision import Decision, decide
 from scaling.strategies.adaptive.design import design_round
@@ -9,7 +12,7 @@ from scaling.strategies.adaptive.joint import JointModel
 from scaling.strategies.adaptive.options import configure
 from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.adaptive.rehearsal import CAUTIONS, RESERVE, rehearsal_round, rehearse
-from scaling.strategies.base import Proposal, Recommendation, State
+from scaling.strategies.base import Proposal, Recommendation, State, require_completed
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.notes import edge_notes, size_notes
 from scaling.strategies.timing import main_rounds, timing_round
@@ -19,7 +22,8 @@ MILESTONES = (0.015, 0.06, 0.2, 0.48, 1.0)
 """The share of the budget that is spent by the end of each round."""
 LEFTOVER = 0.02
 """Less than this share of the budget is not worth another round."""
-FEWEST_RUNS = 6
+HOPELESS_ROUNDS = 2
+"""If no run has completed after this many rounds, the rest of the budget is kept."""
 
 
 class Adaptive:
@@ -28,13 +32,17 @@ class Adaptive:
     def propose(self, state: State) -> Proposal | None:
         if timing := timing_round(state):
             return timing
+        if len(main_rounds(state)) >= HOPELESS_ROUNDS and not len(state.table):
+            return None
         rounds = self.schedule(state)
         if not rounds:
             return rehearsal_round(state)
         costs = learn_costs(state)
         decision = decide(JointModel(state, costs), costs, state.target, CAUTIONS[0])
-        design = design_round(state, decision, rounds[0])
-        if not design.configs:
+        # A round whose share buys nothing takes the next one's too.
+        designs = (design_round(state, decision, allowance) for allowance in accumulate(rounds))
+        design = next((design for design in designs if design.configs), None)
+        if design is None:
             return rehearsal_round(state)
         configs = design.configs
         if state.space.unit == "seconds" and len(rounds) < len(MILESTONES):
@@ -46,10 +54,16 @@ class Adaptive:
         budget = state.budget * (1 - RESERVE if state.space.unit == "seconds" else 1)
         if budget - state.spent <= (LEFTOVER * budget if main_rounds(state) else 0):
             return []
-        ends = [m * budget for m in MILESTONES if m == 1 or m * budget > 1.5 * state.spent]
+        # Others' runs count as early rounds, but only so far: they may say little about the target.
+        others = 0.0 if state.given is not None else state.spent - state.own_cost
+        ours = budget - others
+        done = max(state.spent - others, min(others, MILESTONES[1] * ours))
+        ends = [others + m * ours for m in MILESTONES if m == 1 or m * ours > 1.5 * done]
         return [float(step) for step in np.diff([state.spent, *ends])]
 
     def recommend(self, state: State) -> Recommendation:
+        require_completed(state)
+        require_surface(cells(state.table)[0])
         costs = learn_costs(state)
         model = JointModel(state, costs)
         decision = decide(model, costs, state.target)

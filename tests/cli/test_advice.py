@@ -1,0 +1,76 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import scaling
+
+
+def law(parameters, tokens):
+    return 1.8 + 480 / float(parameters) ** 0.35 + 2100 / float(tokens) ** 0.37
+
+
+def suggested(cli, *words):
+    result = cli("suggest", *words)
+    assert result.exit_code == 0, result.stderr
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def save(rows, name="runs.csv"):
+    pd.DataFrame(rows).to_csv(name, index=False)
+
+
+def test_suggest_then_predict_from_an_empty_table(cli):
+    Path("runs.csv").touch()
+    rows, left = [], 1e21
+    while left > 2e19:
+        new = suggested(cli, "runs.csv", "--budget", left, "--target", "2e22")
+        left -= sum(float(row["flops"]) for row in new)
+        rows += [row | {"loss": law(row["parameters"], row["tokens"])} for row in new]
+        save(rows)
+        assert new and left >= 0
+    answer = json.loads(cli("predict", "runs.csv", "--target", "2e22", "--json").stdout)
+    best = answer["recommendation"]
+    floor = min(law(size, 2e22 / 6 / size) for size in np.geomspace(1e9, 1e11, 200))
+    assert law(best["parameters"], best["tokens"]) == pytest.approx(floor, rel=3e-4)
+    assert best["loss"] == pytest.approx(floor, rel=0.005)
+    assert best["d_model"] % best["num_heads"] == 0
+
+
+def test_candidates_are_the_only_choices_and_are_not_repeated(cli):
+    pool = [{"N": n, "D": n * k} for n in (1e7, 3e7, 1e8, 3e8, 1e9) for k in (5, 20, 80)]
+    save(pool, "pool.csv")
+    words = "runs.csv", "--budget", "1e21", "--target", "1e22", "--candidates", "pool.csv"
+    Path("runs.csv").write_text("parameters,tokens,loss\n")
+    rows = []
+    while new := suggested(cli, *words):
+        rows += new  # Their losses stay blank, as if they were still training.
+        save(rows)
+    taken = [(float(row["parameters"]), float(row["tokens"])) for row in rows]
+    assert sorted(taken) == sorted((row["N"], row["D"]) for row in pool)
+
+
+def test_a_budget_that_buys_nothing_is_an_error(cli):
+    save([{"N": 1e9, "D": 2e10}], "pool.csv")
+    result = cli("suggest", "--budget", "1e15", "--target", "1e22", "--candidates", "pool.csv")
+    assert (result.exit_code, result.stdout) == (1, "")
+
+
+def test_predict_takes_a_data_frame_in_any_order():
+    frame = pd.read_csv(Path(__file__).parents[2] / "examples" / "runs.csv")
+    answer = scaling.predict(frame, 1e20).recommendation
+    assert scaling.predict(frame.iloc[::-1], 1e20).recommendation == answer
+    assert answer.config.flops == pytest.approx(1e20)
+
+
+def test_predict_on_the_recorded_replies_stays_in_the_apis_ranges(data):
+    answer = scaling.predict(data / "flops_api_runs.csv").recommendation
+    assert answer.config.flops == 1e19
+    assert answer.config.batch_size in (128, 256)
+    assert 5e7 < answer.config.parameters <= 12 * 24 * 1024**2
+    assert answer.config.learning_rate > 5e-4
+    assert 2.7 < answer.loss < 3.6  # The range of people's published answers.
