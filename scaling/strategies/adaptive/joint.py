@@ -32,6 +32,9 @@ DISCREPANCIES = (
 """Amplitudes are in log loss and only first guesses. Lengths are in natural logs."""
 ANCHOR_SHARE = 1 / 20
 """The formula measures from a run of this share of the budget."""
+SHOULDER, SHOULDER_DOUBT = 0.4, 0.15
+"""Chosen so that subsets of the FLOPs API's recorded replies give steady answers."""
+MOST_SATURATED = 30
 MOST_ROWS = 400
 """The regression is cubic in the rows, so larger tables are thinned."""
 PLATEAU = 0.66
@@ -43,10 +46,10 @@ class JointModel:
     """The posterior given a state, averaged over several priors. It is a Forecaster."""
 
     def __init__(self, state: State, costs: Costs) -> None:
-        self.space, table = state.space, _thin(state.table)
-        self.anchor = anchor = _anchor(state, costs, table)
+        self.space, self.anchor = state.space, (anchor := _anchor(state, costs, state.table))
+        table = _thin(state.table, anchor.ceiling)
         x, y = self.features(table), np.log(table.loss)
-        diverged, doubt = outdone(x, y), np.maximum(y - anchor.ceiling, 0)
+        diverged, doubt = outdone(x, y), _doubt(y - anchor.ceiling)
         guide = Guide(loss_forms(anchor), x[~diverged], y[~diverged], doubt[~diverged])
         wild = guide.wild(x, y) & (guide(x) < anchor.ceiling - 0.1)
         diverged |= wild & (y > guide(x))
@@ -117,6 +120,11 @@ class JointModel:
         return np.column_stack([past, (x - self.anchor.centre)[:, [SIZE, TOKENS]]])
 
 
+def _doubt(above: Array) -> Array:
+    """Extra error in log loss, from how far it is above the ceiling. Real curves kink near it."""
+    return np.asarray(np.maximum(above, 0) + SHOULDER_DOUBT * np.maximum(above + SHOULDER, 0))
+
+
 def _anchor(state: State, costs: Costs, table: Runs) -> Anchor:
     space, cost = state.space, ANCHOR_SHARE * state.budget
     size = costs.usual_size(cost)
@@ -145,12 +153,15 @@ def _anchor(state: State, costs: Costs, table: Runs) -> Anchor:
     return Anchor(centre, reach, level, highest, space.vocab_size or 0, frozenset(tuned))
 
 
-def _thin(table: Runs) -> Runs:
+def _thin(table: Runs, ceiling: float) -> Runs:
     """At most MOST_ROWS runs, favouring those near the best loss for their compute."""
     table = table.take(np.lexsort((table.loss, table.parameters, table.flops)))
+    # Each saturated run counts for little, but hundreds would still bend the trends.
+    high = np.log(table.loss) > ceiling
+    table = table.without(high & (np.cumsum(high[::-1])[::-1] > MOST_SATURATED), "near the ceiling")
     if len(table) <= MOST_ROWS:
         return table
     log_loss = np.log(table.loss)
     remote = (log_loss - log_loss.min()) + 3 * (log_loss - np.minimum.accumulate(log_loss))
     priority = np.random.default_rng(0).gumbel(size=len(table)) - remote / REMOTE
-    return table.take(np.sort(np.argpartition(-priority, MOST_ROWS)[:MOST_ROWS]))
+    return table.without(priority < np.sort(priority)[-MOST_ROWS], "thinned")
