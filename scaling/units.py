@@ -39,7 +39,7 @@ def transformer_width(parameters: Number, aspect: Number) -> Number:
 
 def parse_quantity(text: str) -> float:
     """Read a positive number such as `2e18`, `70B` or `1.2M`."""
-    match = re.fullmatch(r"(.*?)\s*([kmbgt]?)", text.strip().lower())
+    match = re.fullmatch(r"(.*?)\s*([kmbgt]?)", re.sub(r"^10\^", "1e", text.strip().lower()))
     try:
         value = float(match[1]) * SUFFIXES.get(match[2], 1.0) if match else math.nan
     except ValueError:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from scaling.report.describe import format_table
 from scaling.units import parse_quantity
 
 
@@ -40,17 +41,4 @@ def print_json(payload: Mapping[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table of plain text; cells are never read as markup."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in header:
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 200
-    console.print(table)
+    click.echo(format_table(header, rows))

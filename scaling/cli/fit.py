@@ -18,6 +18,7 @@ from scaling.cli.common import (
     print_table,
     seed_option,
 )
+from scaling.report.describe import describe_set_aside, describe_units
 from scaling.units import format_count, format_flops
 
 if TYPE_CHECKING:
@@ -43,7 +44,13 @@ SIZE_ROLES = "parameters", "tokens", "flops"
     help="What chinchilla minimises, on log residuals.",
 )
 @click.option(
-    "--at", "targets", type=number, multiple=True, metavar="FLOPS", help="Give the optimum here."
+    "--at",
+    "--target",
+    "targets",
+    type=number,
+    multiple=True,
+    metavar="FLOPS",
+    help="Give the optimum here.",
 )
 @click.option("--forecast", type=click.Path(path_type=Path), help="Forecast this file's runs.")
 @column_option
@@ -70,13 +77,15 @@ def fit(
     fitted = laws.fit(source, **options)
     targets = targets or default_targets(fitted)
     summary = summarise(fitted, targets, forecast and _read_wanted(forecast, options["columns"]))
+    for warning in describe_units(fitted.runs):
+        click.echo(warning, err=True)
     if out:
         _write(fitted, targets, summary, out)
         click.echo(f"Wrote the fit, its optimal points and its plots to {out}.", err=True)
     if as_json:
         print_json(summary)
     else:
-        _print(summary)
+        _print(fitted, summary)
 
 
 def _read_wanted(path: Path, columns: dict[str, str]) -> Any:
@@ -108,9 +117,8 @@ def _write(fitted: Fit, targets: Sequence[float], summary: dict[str, Any], out: 
     save_plots(fit_plots(fitted, targets), out)
 
 
-def _print(summary: dict[str, Any]) -> None:
-    aside = ", ".join(f"{count:,} {reason}" for reason, count in summary["set_aside"].items())
-    click.echo(f"Fitted {summary['runs']:,} runs" + (f" (set aside: {aside})." if aside else "."))
+def _print(fitted: Fit, summary: dict[str, Any]) -> None:
+    click.echo(f"Fitted {summary['runs']:,} runs{describe_set_aside(fitted.runs)}.")
     click.echo(summary["description"])
     click.echo(", ".join(f"{name} = {value:.6g}" for name, value in summary["law"].items()))
     if stuck := summary["at_bounds"]:
@@ -149,7 +157,7 @@ def _print(summary: dict[str, Any]) -> None:
         click.echo(f"\nBest {name} = {formula.format(**law)}")
         best = summary["optima"][-1]
         low, high = best[f"{name}_interval"]
-        click.echo(f"At {last} FLOPs that is {best[name]:.3g} ({low:.3g} to {high:.3g}).")
+        click.echo(f"At {last} FLOPs that is {best[name]:.4g} ({low:.4g} to {high:.4g}).")
     if forecasts := summary["forecasts"]:
         click.echo()
         print_table(

@@ -10,7 +10,7 @@ from scaling.cli.common import column_option, json_option, number, print_json
 
 @click.command()
 @click.argument("source", metavar="FILE|STUDY", type=click.Path(path_type=Path))
-@click.option("--target", type=number, help="The size of the big run.")
+@click.option("--target", "--at", "target", type=number, help="The size of the big run.")
 @click.option("--strategy", metavar="NAME", help="adaptive (default), or grid for the textbook.")
 @click.option("--learning-rate", type=number, help="Use this rate.")
 @click.option("--batch-size", type=click.IntRange(min=1), help="Use this batch size.")
@@ -42,4 +42,4 @@ def predict(
         print_answer(result)
         answer = result.recommendation
         miss = answer.config.parameters / answer.unconstrained_parameters - 1
-        click.echo(f"This shape is {miss:+.1%} from the best size under the fitted law.")
+        click.echo(f"This size is within {abs(miss):.1%} of the best under the fitted law.")

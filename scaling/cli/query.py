@@ -44,7 +44,8 @@ def loss(max_seconds: float | None, yes: bool, as_json: bool, **options: Any) ->
         if space.unit == "seconds":
             config = replace(config, max_seconds=max_seconds)
         space.check(config)
-        consent(study, quote(study, [config])["new_cost"], yes)
+        price = quote(study, [config])
+        consent(study, price["new_cost"] * price["affordable"], yes)
         run, spent = study.buy(config), study.spent
     if run.loss is None:
         cost = format_cost(run.cost, space.unit)

@@ -30,7 +30,9 @@ SHOWN = 40
 
 @click.command()
 @study_options
-@click.option("--target", type=number, help="The size of the big run.  [default: the service's]")
+@click.option(
+    "--target", type=number, help="The big run, in FLOPs or seconds.  [default: the service's]"
+)
 @click.option(
     "--strategy", metavar="NAME", help="adaptive (default), isoflop, grid or module:name."
 )

@@ -114,7 +114,9 @@ def progress(study: Study) -> Iterator[None]:
             nonlocal shown
             for each in study.rounds[shown:]:
                 count = len(each.proposal.configs)
-                console.print(f"Round {each.number}, {count} runs. {each.proposal.reason}")
+                console.print(
+                    f"Round {each.number}, {count} run{'s' * (count != 1)}. {each.proposal.reason}"
+                )
             shown = len(study.rounds)
             waiting = Counter(run.status.value for run in study.pending)
             parts = [f"{format_cost(study.spent, unit)} spent of {format_cost(budget, unit)}"]

@@ -134,7 +134,7 @@ def _stage(
         for config in configs:
             space.check(config)
         summary = quote(study, configs)
-        lines = [describe_quote(summary, space.unit)]
+        click.echo(describe_quote(summary, space.unit), err=as_json)
         if not opening["dry_run"]:
             consent(study, summary["new_cost"], yes)
             with progress(study):
@@ -142,8 +142,9 @@ def _stage(
                 bought = study.buy_round(proposal, f"sweep {name}", lambda: time.sleep(pause))
             summary |= {"bought": bought, "spent": study.spent, "study": str(study.folder)}
             used = format_cost(study.spent, space.unit)
-            lines.append(f"Bought {bought} runs; {used} is now used. The study is {study.folder}.")
+            click.echo(
+                f"Bought {bought} runs; {used} is now used. The study is {study.folder}.",
+                err=as_json,
+            )
     if as_json:
         print_json(summary)
-    else:
-        click.echo("\n".join(lines))

@@ -125,11 +125,12 @@ class ProfileEstimate:
         cls, minima: list[Minimum], surface: Callable[[], SurfaceEstimate]
     ) -> ProfileEstimate:
         inside = [point for point in minima if not point.at_edge]
-        if len(inside) < 2:
+        needed = 2 if len(minima) <= 4 else 3  # Two among many are an accident.
+        if len(inside) < needed:
             raise NotIdentifiedError(
-                f"IsoFLOP laws need 2 levels of compute whose best size lies between others, and "
-                f"{len(inside)} of {len(minima)} do: add smaller and larger models at the same "
-                "compute, or use --law auto."
+                f"IsoFLOP laws need {needed} levels of compute whose best size lies between "
+                f"others, and {len(inside)} of {len(minima)} do: add smaller and larger models "
+                "at the same compute, or use --law auto."
             )
         flops, sizes, tokens, losses = np.array(
             [(point.flops, point.parameters, point.tokens, point.loss) for point in inside]

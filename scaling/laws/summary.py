@@ -48,13 +48,13 @@ def describe(fit: Fit) -> str:
         return f"Laws through the {fit.minimum} minima of {len(fit.minima)} profiles{left_out}."
     additive = "the additive law E + A/N^alpha + B/D^beta"
     if fit.law == "chinchilla":
-        return f"The published fit of {additive}."
+        return f"Fitted {additive}, as Hoffmann et al. 2022 do."
     coupled = (
         "coupled laws E + ((A/N^alpha)^(1/k) + (B/D^beta)^(1/k))^k, "
         "weighted toward the largest well-sized runs"
     )
     share, outliers = fit.blend.shares[-1], fit.blend.outliers
-    chosen = f"{share:.0%} {additive} and {1 - share:.0%} {coupled}"
+    chosen = f"an average of {additive} ({share:.0%}) and {coupled}"
     chosen = additive if share > 0.995 else coupled if share < 0.005 else chosen
     return f"Chose {chosen}." + (
         f" Runs too far off the law to count: {outliers}." if outliers else ""

@@ -14,16 +14,26 @@ from scaling.laws.backtest import Backtest, score, split
 from scaling.laws.fitting import Law, Optimum, fit
 from scaling.laws.screen import FEWEST_RUNS
 from scaling.report.plots import Mark, Subject
-from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.joint import JointModel
+from scaling.strategies.adaptive.options import realise
 from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.base import State
 from scaling.strategies.costs import Costs, learn_costs
-from scaling.strategies.features import Feature
+from scaling.strategies.features import Feature, features
 from scaling.study.result import Result
 from scaling.units import Interval, Z
 
+SETTINGS = {
+    "size": ("Parameters", Feature.SIZE, 2.1),
+    "rate": ("Learning rate", Feature.RATE, 2.3),
+    "batch": ("Batch size", Feature.BATCH, 3.0),
+    "shape": ("Width over depth", Feature.ASPECT, 1.4),
+}
+"""Each setting's label and feature, and how far its plot reaches, in natural logs."""
+SAFE = 0.05
+VAGUE = 100.0
+"""A method whose interval for the size spans more than this factor has given no answer."""
 FLAT = 0.05
 """Choices that waste less than this are about as good as the best."""
 
@@ -77,7 +87,7 @@ class Analysis:
 
     @cached_property
     def backtest(self) -> Backtest | None:
-        small, large = split(self.model.used)
+        small, large = split(self.subject.runs)
         if len(small) < FEWEST_RUNS:
             return None
         space, spent, top = (
@@ -97,50 +107,46 @@ class Analysis:
         for law in get_args(Law):
             found[f"fit --law {law}"] = None
             with suppress(NotIdentifiedError):
-                fitted = fit(self.state.table, law=law, resamples=50)
-                found[f"fit --law {law}"] = fitted.optimum(self.answer.config.flops)
+                fitted = fit(self.state.table, law=law)
+                best = fitted.optimum(self.answer.config.flops)
+                low, high = best.parameters_interval
+                found[f"fit --law {law}"] = best if high < VAGUE * low else None
         return found
 
     @cached_property
     def effects(self) -> dict[str, Effect]:
-        """For size, and each setting that the runs or the service can vary."""
-        outlook, space, tuned = self.outlook, self.state.space, self.model.anchor.tuned
-        config, true = self.answer.config, self.result.truth.best if self.result.truth else None
-        sizes = config.parameters * np.geomspace(1 / 8, 8, 61)
-        lines = {"size": ("Parameters", sizes, outlook.scaled(sizes, outlook.target))}
-        if Feature.RATE in tuned and space.learning_rates and np.ptp(space.learning_rates):
-            rates = np.geomspace(*space.learning_rates, 41)
-            lines["rate"] = "Learning rate", rates, replace(outlook.copies(41), learning_rate=rates)
-        if Feature.BATCH in tuned and len(space.batch_sizes) > 1:
-            batches = np.array(space.batch_sizes, dtype=float)
-            lines["batch"] = (
-                "Batch size",
-                batches,
-                replace(outlook.copies(len(batches)), batch_size=batches),
+        """For each setting that the runs varied, over the choices that could be trained."""
+        best, used = features(self.outlook.best)[0], features(self.model.used)
+        chosen, truth = _settings(self.outlook.best), self.result.truth
+        true = _settings(Runs.from_configs([truth.best])) if truth else {}
+        found = {}
+        for name, (label, feature, reach) in SETTINGS.items():
+            if not np.ptp(np.nan_to_num(used[:, feature])) > 0.1 or not np.isfinite(
+                chosen[name][0]
+            ):
+                continue
+            wishes = np.nan_to_num(best) + np.outer(
+                np.linspace(-reach, reach, 61), np.eye(len(best))[feature]
             )
-        table = self.state.table
-        if (
-            Feature.ASPECT in tuned
-            and table.d_model is not None
-            and config.d_model
-            and config.num_layers
-        ):
-            wider, runs = np.geomspace(1 / 4, 4, 41), outlook.copies(41)
-            runs = replace(
-                runs,
-                d_model=config.d_model * wider ** (1 / 3),
-                num_heads=(config.num_heads or 1) * wider ** (1 / 3),
-                num_layers=config.num_layers * wider ** (-2 / 3),
+            runs = realise(wishes, self.state.target, self.outlook.costs)
+            values, rows = np.unique(_settings(runs)[name], return_index=True)
+            runs = runs.take(rows)
+            # The other settings must have stayed put, which they cannot at the edge of a range.
+            held = abs(np.log(runs.parameters / chosen["size"])) < (
+                np.inf if name == "size" else 0.15
             )
-            lines["shape"] = "Width over depth", wider * config.d_model / config.num_layers, runs
-        chosen, truths = _settings(config), _settings(true) if true else {}
-        return {
-            name: Effect(label, values, *self._waste(runs), chosen[name], truths.get(name))
-            for name, (label, values, runs) in lines.items()
-        }
+            usable = held & (
+                self.model.risk(runs) <= max(SAFE, self.model.risk(self.outlook.best)[0])
+            )
+            if usable.sum() > 1:
+                spot = float(true[name][0]) if true else None
+                waste, band = self._waste(runs.take(usable))
+                found[name] = Effect(
+                    label, values[usable], waste, band, float(chosen[name][0]), spot
+                )
+        return found
 
     def _waste(self, runs: Runs) -> tuple[Array, tuple[Array, Array]]:
-        runs = self.outlook.funded(runs, self.outlook.target)
         belief, loss = self.model.belief(runs), self.model.log_loss(runs)
         best = int(loss.argmin())
         shared = self.model.posterior.covariance(belief.take([best]), belief)[0]
@@ -149,10 +155,6 @@ class Analysis:
         return waste(gap), (waste(gap - half), waste(gap + half))
 
 
-def _settings(config: Config) -> dict[str, float]:
-    return {
-        "size": config.parameters,
-        "rate": config.learning_rate or 0.0,
-        "batch": config.batch_size or 0,
-        "shape": (config.d_model or 0) / (config.num_layers or 1),
-    }
+def _settings(runs: Runs) -> dict[str, Array]:
+    x = np.exp(features(runs))
+    return {name: x[:, feature] for name, (_, feature, _) in SETTINGS.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from scaling.units import Interval, Unit, format_cost, format_count
@@ -14,7 +14,16 @@ if TYPE_CHECKING:
     from scaling.runs.table import Runs
     from scaling.study.result import Result
 
+GREEK = {"alpha": "α", "beta": "β"}
 OPTIMUM_HEADER = ("Parameters", "90% interval", "Tokens", "Loss", "90% interval")
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Plain text in aligned columns."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = ["   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join([text[0], "─" * max(map(len, text)), *text[1:]])
 
 
 def describe_config(config: Config) -> dict[str, str]:
@@ -32,7 +41,10 @@ def describe_config(config: Config) -> dict[str, str]:
 def describe_run(run: Run, unit: Unit) -> dict[str, str]:
     """A run's settings, cost and loss; a run without a loss shows its status instead."""
     outcome = run.status.value if run.loss is None else f"{run.loss:.4f}"
-    return describe_config(run.config) | {"cost": format_cost(run.cost, unit), "loss": outcome}
+    return describe_config(run.config) | {
+        unit: format_cost(run.cost, unit).split()[0],
+        "loss": outcome,
+    }
 
 
 def describe_answer(result: Result) -> tuple[list[str], list[list[str]]]:
@@ -75,7 +87,7 @@ def describe_optimum(best: Optimum) -> list[str]:
 
 
 def describe_constants(constants: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} = {value:.5g}" for name, value in constants.items())
+    return ", ".join(f"{GREEK.get(name, name)} = {value:.5g}" for name, value in constants.items())
 
 
 def describe_set_aside(runs: Runs) -> str:
@@ -84,13 +96,23 @@ def describe_set_aside(runs: Runs) -> str:
     return f" (set aside: {parts})" if parts else ""
 
 
+def describe_units(runs: Runs) -> list[str]:
+    """A warning, if the sizes look like millions or billions written without their unit."""
+    if min(runs.parameters.max(), runs.tokens.max()) >= 20_000:
+        return []
+    return [
+        f"The largest run has {runs.parameters.max():g} parameters and {runs.tokens.max():g} "
+        "tokens. If that means millions or billions, say so in the header, as in 'params (M)'."
+    ]
+
+
 def describe_backtest(test: Backtest | None) -> str:
     if test is None:
         return "The runs span too little compute for a backtest."
     return (
-        f"Backtest: fitted to the {test.fitted_runs:,} runs at least 10× smaller, "
-        f"it missed {test.forecast_runs:,} of the largest by {test.error:.2%} on "
-        f"average, and {test.coverage:.0%} fell inside their intervals."
+        f"Backtest: fitted only to the {test.fitted_runs:,} runs at least 10× smaller, it forecast "
+        f"the {test.forecast_runs:,} largest with a mean error of {test.error:.2%}, and "
+        f"{test.coverage:.0%} of them fell inside their intervals."
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from scaling.laws import isoflop
 from scaling.laws.fitting import Optimum
 from scaling.laws.isoflop import Minimum
 from scaling.report import style
@@ -94,7 +95,9 @@ def save_plots(figures: Iterator[tuple[str, Figure]], folder: Path) -> None:
 def profiles(subject: Subject) -> Figure:
     figure, axes = panel("Loss against size at equal compute", "Parameters", "Loss")
     runs, compute = subject.runs.take(subject.rows), subject.compute[subject.rows]
-    levels = np.unique(compute)
+    levels = np.array(
+        [level for level, _ in isoflop.profiles(replace(runs, flops=compute, budget=None))]
+    )
     if len(levels) > 10:
         levels = np.geomspace(subject.levels[0], compute.max(), 6)
     norm = LogNorm(compute.min() / 1.01, compute.max() * 1.01)

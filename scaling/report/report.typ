@@ -29,10 +29,10 @@
   if item.kind == "heading" { heading(item.text) }
   else if item.kind == "lead" { par(text(size: 13pt, item.text)) }
   else if item.kind == "notice" { block(fill: rgb("#fdf3dc"), inset: 7pt, width: 100%, item.text) }
-  else if item.kind == "code" { block(fill: luma(244), inset: 7pt, width: 100%, raw(item.text)) }
+  else if item.kind == "code" { block(fill: luma(244), inset: 7pt, width: 100%, raw(item.text.replace(" --", " \\\n  --"))) }
   else if item.kind == "bullets" { list(..item.items) }
   else if item.kind == "table" { grid-of(item) }
   else if item.kind == "plots" {
     grid(columns: (1fr, 1fr), gutter: 12pt, ..item.captions.pairs().map(pair => plot(..pair)))
-  } else { par(item.text) }
+  } else { block(sticky: true, par(item.text)) }
 }

@@ -45,6 +45,8 @@ def risks(analysis: Analysis) -> Iterator[str]:
         tried, chosen = getattr(dear, name), getattr(config, name)
         if tried is None or chosen is None or np.isnan(tried).all():
             yield f"The runs record no {label}: the forecast assumes one as well tuned as theirs."
+        elif np.ptp(np.nan_to_num(getattr(runs, name), nan=chosen)) == 0:
+            yield f"Every run had the same {label}, so a better one may exist."
         elif not np.nanmin(tried) <= chosen <= np.nanmax(tried):
             yield (
                 f"The {label} of {chosen:g} lies outside the {np.nanmin(tried):g} to "

@@ -92,8 +92,13 @@ def _law(analysis: Analysis) -> Iterator[Block]:
         "learned from the residuals. It is a Bayesian fit to log loss with heavy-tailed noise, "
         f"which trusts most the runs whose loss is nearest the target's. It uses "
         f"{len(subject.runs):,} runs{describe.describe_set_aside(subject.runs)}, and gives "
-        f"{describe.describe_constants(model.constants)}."
+        f"{describe.describe_constants(model.constants)} before those terms."
     )
+    if "near the ceiling" in subject.runs.set_aside:
+        yield Text(
+            f"Runs near the ceiling, with losses above {np.exp(model.anchor.ceiling):.2f}, have "
+            "barely begun to learn."
+        )
     runs = subject.runs
     counted = (
         runs.d_model is not None
@@ -110,8 +115,8 @@ def _law(analysis: Analysis) -> Iterator[Block]:
     )
     residuals = runs.loss - analysis.fitted
     yield Text(
-        f"MSE is {np.mean(residuals**2):.3g} and R² is {r_squared(runs.loss, residuals):.4f}. The "
-        "correction flatters both, so the backtest says more about forecasts. "
+        f"MSE is {np.mean(residuals**2):.3g} and R² is {r_squared(runs.loss, residuals):.4f}. "
+        "Both are measured on the fitted runs, so the backtest says more about forecasts. "
         + describe.describe_backtest(analysis.backtest)
     )
     decades = np.floor(np.log10(subject.compute) + 1e-9)
@@ -125,7 +130,10 @@ def _law(analysis: Analysis) -> Iterator[Block]:
         for decade in np.unique(decades)
         for part in [residuals[decades == decade]]
     ]
-    yield Table([f"{subject.axis} from", "Runs", "Mean residual", "Root mean square"], rows)
+    yield Table(
+        [f"{subject.axis}, by decade", "Runs", "Mean of actual − fitted loss", "Root mean square"],
+        rows,
+    )
     yield Plots(
         {
             "residuals": "A trend towards the right would carry into the forecast.",
@@ -149,7 +157,7 @@ def _extrapolation(analysis: Analysis) -> Iterator[Block]:
     )
     yield Plots(
         {
-            "parameters": "The best size at each budget, whatever the allowed ranges.",
+            "parameters": "The best size at each budget, with no limit on size.",
             "tokens": "The tokens that such a model sees.",
             "loss": "Runs above the line are of another size, or less well tuned.",
             "contours": "The best size passes through the leftmost point of each line.",
@@ -162,12 +170,14 @@ def _effects(analysis: Analysis) -> Iterator[Block]:
     for name, effect in analysis.effects.items():
         low, high = map(format_flops if name == "rate" else format_count, effect.flat)
         good = f"only {low}" if low == high else f"{low} to {high}"
-        captions[name] = f"{effect.label} within {FLAT:.0%} waste: {good}."
-    low, high = map(format_count, analysis.effects["size"].flat)
+        captions[name] = f"{effect.label} with an expected waste under {FLAT:.0%}: {good}."
+    if size := analysis.effects.get("size"):
+        low, high = map(format_count, size.flat)
+        yield Text(f"Sizes from {low} to {high} parameters are expected to waste under {FLAT:.0%}.")
     yield Text(
-        f"Any size from {low} to {high} parameters wastes under {FLAT:.0%} of the big run. Waste "
-        "is the share of its compute that the best choice could do without and still reach the "
-        "same loss. Each plot moves one setting at the target, with a 90% band."
+        "Waste is the share of the big run's compute that the best choice could do without and "
+        "still reach the same loss. Each plot moves one setting that the runs varied, with a 90% "
+        "band, over the values that are allowed and unlikely to diverge or run out of memory."
     )
     yield Plots(captions)
 
@@ -177,7 +187,7 @@ def _alternatives(analysis: Analysis) -> Iterator[Block]:
         f"These are for the same runs and {format_cost(analysis.answer.config.flops, 'flops')}. "
         "The laws of scaling fit see only size and tokens."
     )
-    refused = ["too few suitable runs", "", "", "", ""]
+    refused = ["not determined", "", "", "", ""]
     rows = [
         [name, *(describe.describe_optimum(best) if best else refused)]
         for name, best in analysis.alternatives.items()
@@ -187,12 +197,12 @@ def _alternatives(analysis: Analysis) -> Iterator[Block]:
 
 def _reproduce(analysis: Analysis) -> Iterator[Block]:
     result, state = analysis.result, analysis.state
-    words = ["scaling", "predict", result.source.name if result.source else "runs.csv"]
+    words = ["scaling", "report", result.source.name if result.source else "runs.csv"]
     if result.terms:
         service = result.terms.name
         words = ["scaling", "run", "--service", service, "--budget", _exact(state.budget)]
-        words += ["--seed", str(state.seed)]
-    words += ["--strategy", result.strategy, "--target", _exact(state.target)]
+        words += ["--seed", str(state.seed), "--strategy", result.strategy]
+    words += ["--target", _exact(state.target)]
     words += [word for pair in result.columns.items() for word in ("--column", "=".join(pair))]
     yield Text(shlex.join(words), "code")
     by_hand = any(not run.round for run in state.runs) or any(
@@ -230,4 +240,5 @@ def _runs(analysis: Analysis) -> Iterator[Block]:
 
 
 def _exact(amount: float) -> str:
-    return format_flops(amount) if float(format_flops(amount)) == amount else repr(amount)
+    short = format_flops(amount) if amount > 1e6 else f"{amount:g}"
+    return short if float(short) == amount else repr(amount)

@@ -56,6 +56,6 @@ def _effect(name: str, effect: Effect) -> Figure:
     if name == "batch" and len(effect.values) <= 8:
         axes.set_xticks(effect.values, [f"{value:g}" for value in effect.values])
     top = min(max(1.15 * float(effect.band[1].max()), 2 * FLAT), 1)
-    axes.set_ylim(-0.08 * top, top)
+    axes.set_ylim(max(1.1 * float(effect.band[0].min()) - 0.03 * top, -top / 2), top)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return figure

@@ -14,7 +14,7 @@ from scaling.report.sections import sections
 from scaling.report.study_plots import report_plots
 from scaling.runs.export import write_records
 from scaling.strategies.registry import STRATEGIES
-from scaling.study.advice import predict
+from scaling.study.advice import predict, with_notes
 from scaling.study.ledger import find_study
 from scaling.study.result import Result
 from scaling.units import format_cost
@@ -25,13 +25,14 @@ def write_report(
     out: Path | str | None = None,
     *,
     target: float | None = None,
+    strategy: str | None = None,
     columns: Mapping[str, str] | None = None,
 ) -> Path:
     """Write up a Result, a study or a table, and return the folder.
 
     The folder is by default the study's own, or NAME-report for a table NAME.csv.
     """
-    result = source if isinstance(source, Result) else _result(source, target, columns)
+    result = source if isinstance(source, Result) else _result(source, target, strategy, columns)
     name = result.source.resolve().name if result.source else "runs"
     own = result.source if result.terms and result.source else f"{Path(name).stem}-report"
     folder, state = Path(out or own), result.state
@@ -48,10 +49,15 @@ def write_report(
     return folder
 
 
-def _result(source: Any, target: float | None, columns: Mapping[str, str] | None) -> Result:
+def _result(
+    source: Any, target: float | None, strategy: str | None, columns: Mapping[str, str] | None
+) -> Result:
     """A study answers by its own strategy, unless that would run code that a ledger names."""
     record = find_study(source) if isinstance(source, str | Path) else None
-    strategy = record.settings.strategy if record else None
-    return predict(
-        source, target, strategy=strategy if strategy in STRATEGIES else None, columns=columns
+    own = record.settings.strategy if record else None
+    if strategy or own is None or own in STRATEGIES:
+        return predict(source, target, strategy=strategy or own, columns=columns)
+    note = (
+        f"This answer is that of adaptive. For that of {own}, which chose the runs, use --strategy."
     )
+    return with_notes(predict(source, target), note)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from scaling.errors import InputError
 from scaling.runs.roles import Roles
 from scaling.runs.sheet import STATUSES, UNFINISHED, Sheet
-from scaling.runs.sources import CUT_OFF, Block, file_blocks, memory_blocks
+from scaling.runs.sources import CUT_OFF, Block, check_rows, file_blocks, memory_blocks
 from scaling.runs.table import SETTINGS, Array, Mask, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, transformer_parameters
 
@@ -91,10 +92,31 @@ def _read(source: Any, columns: Mapping[str, str] | None, need_loss: bool) -> _R
         return _from_study(path, need_loss)
     else:
         blocks = file_blocks(path, roles, skipped)
-    sheet = Sheet(blocks, roles)
+    sheets = [Sheet(part, roles) for _, part in groupby(blocks, lambda block: block.table)]
+    first, *appended = sheets or [Sheet((), roles)]
+    for role, name in roles.chosen.items():
+        if name and not first.is_nameless and not any(s.has_choice(role) for s in sheets):
+            raise InputError(f"there is no column {name!r} for {role}; {first.listing()}.")
     if not need_loss and skipped[CUT_OFF]:
         raise InputError("one of its lines is cut off.")
-    return _from_sheet(sheet, skipped, need_loss)
+    rows = _from_sheet(first, skipped, need_loss)
+    return _appended(rows, first, appended, need_loss) if appended else rows
+
+
+def _appended(rows: _Rows, first: Sheet, others: list[Sheet], need_loss: bool) -> _Rows:
+    """Tables that follow the first, under their own column names."""
+    parts = [rows, *(_from_sheet(sheet, Counter(), need_loss) for sheet in others)]
+    check_rows(sum(len(part.table) for part in parts))
+    losses = {s.name("loss") for s in (first, *others) if s.has("loss") and s.length} - {"loss"}
+    if need_loss and len(losses) > 1:
+        names = ", ".join(map(repr, sorted(losses)))
+        raise InputError(f"its tables have different losses ({names}); give them one name.")
+    counts = sum((Counter(part.table.set_aside) for part in parts), Counter[str]())
+    return _Rows(
+        replace(Runs.join([part.table for part in parts]), set_aside=dict(counts)),
+        np.concatenate([part.usable for part in parts]),
+        np.concatenate([part.pending for part in parts]),
+    )
 
 
 def _from_study(folder: Path, need_loss: bool) -> _Rows:

@@ -93,7 +93,12 @@ class Roles:
             for role, choice in self.chosen.items()
             if choice and _words(choice) in map(_words, (name, name.rpartition(".")[2]))
         }
-        known = {role: match for role, match in _recognise(name).items() if role not in self.chosen}
+        # A column named exactly for its role, as `suggest` writes them, yields only to the choice.
+        known = {
+            role: Match((1, 0), 1.0) if role in self.chosen else match
+            for role, match in _recognise(name).items()
+            if role not in self.chosen or (name == role and self.chosen[role])
+        }
         # Only the compute and its nominal level can share a column.
         return own | known if not own or {*own, *known} == {"flops", "budget"} else own
 

@@ -60,9 +60,6 @@ class Sheet:
         for block in blocks:
             check_rows(self.length + len(block.places))
             self._add(block)
-        for role, name in roles.chosen.items():
-            if name and self._names and role not in self._columns:
-                raise InputError(f"there is no column {name!r} for {role}; {self.listing()}.")
 
     @property
     def is_nameless(self) -> bool:
@@ -70,6 +67,10 @@ class Sheet:
 
     def has(self, role: str) -> bool:
         return role in self._columns
+
+    def has_choice(self, role: str) -> bool:
+        """Whether the column that the user named for the role is here."""
+        return any(not column.match.rank[0] for column in self._columns.get(role, {}).values())
 
     def has_numbers(self, role: str) -> bool:
         """Whether the picked column holds any; `model_size` may hold only labels."""

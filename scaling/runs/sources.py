@@ -36,6 +36,8 @@ class Block:
     columns: Mapping[str, Sequence[Any]]
     places: Sequence[int]
     counted_in: str = "line"
+    table: int = 0
+    """Rises with each appended table that has other columns."""
 
 
 def check_rows(count: int) -> None:
@@ -114,20 +116,21 @@ def _delimited(
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: list[list[str]] = []
     places: list[int] = []
-    line, fresh = start + 1, True
+    line, fresh, table = start + 1, True, 0
 
     def block() -> Block:
         columns = dict(zip(header, zip(*rows, strict=True), strict=False))
         named = {name: columns.get(name, ()) for name in header if name and not is_secret(name)}
-        return Block(named, places)
+        return Block(named, places, table=table)
 
     try:
         for row in reader:
             line = start + 1 + reader.line_num
             if not any(map(NUMERIC.match, row)):
                 words = [cell.strip() for cell in row if cell.strip(" \t-:")]
-                if roles.count(words) >= max(2, roles.count(header) / 2) and not fresh:
+                if roles.count(words) >= max(2, min(roles.count(header) / 2, 3)) and not fresh:
                     yield block()  # Another table was appended, perhaps in another order.
+                    table += set(_distinct(row)) != set(header)
                     header, rows, places = _distinct(row), [], []
                     continue
                 if fresh and len(words) > 0 and (units := _with_units(header, row, roles)):

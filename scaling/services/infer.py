@@ -7,9 +7,14 @@ from scaling.services.flops_space import FLOPS_SPACE
 from scaling.services.space import Space
 
 ANY_SHAPE = Space(
-    widths=(*range(32, 512, 32), *range(512, 4096, 64), *range(4096, 65537, 256)),
+    widths=(
+        *range(32, 512, 32),
+        *range(512, 1024, 64),
+        *range(1024, 4096, 128),
+        *range(4096, 65537, 256),
+    ),
     layers=(*range(1, 64), *range(64, 513, 4)),
-    heads=(*range(1, 64), *range(64, 513, 2)),
+    heads=(1, *range(2, 16, 2), *range(16, 64, 4), *range(64, 513, 8)),
 )
 BEYOND = 2.0
 """Rates and batches may be suggested up to this factor outside those that were tried."""

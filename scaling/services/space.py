@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -34,7 +34,7 @@ class Space:
     """The allowed settings. An empty tuple or None means that there is no such setting."""
 
     unit: Unit = "flops"
-    widths: tuple[int, ...] = ()
+    widths: tuple[int, ...] = field(default=(), repr=False)
     layers: tuple[int, ...] = ()
     heads: tuple[int, ...] = ()
     head_dim: int | None = None
@@ -52,7 +52,7 @@ class Space:
     vocab_size: int | None = None
     max_seconds: Interval = (1.0, 1e9)
     """The range of time limits, where the unit is seconds."""
-    pool: tuple[Config, ...] = ()
+    pool: tuple[Config, ...] = field(default=(), repr=False)
     """If not empty, the only runs on sale."""
     finals: tuple[Config, ...] = ()
     """If not empty, the only choices for the final run."""
@@ -77,7 +77,7 @@ class Space:
     @cached_property
     def size_range(self) -> Interval:
         """The smallest and largest parameter counts that can be built."""
-        if self.pool:
+        if self.finals:
             sizes = [config.parameters for config in self.pool + self.finals]
             return min(sizes), max(sizes)
         if not self.widths:
@@ -225,4 +225,4 @@ def _check_choice(name: str, value: float | None, choices: tuple[float, ...]) ->
         _check_range(name, value, (choices[0], choices[-1]))
         raise InvalidConfigError(f"{name} must be a whole number, got {value}")
     listed = ", ".join(format_flops(c) if c > 1e6 else str(c) for c in choices)
-    raise InvalidConfigError(f"{name} must be one of {listed}, got {value}")
+    raise InvalidConfigError(f"{name} must be one of {listed}, got {value or 0:g}")

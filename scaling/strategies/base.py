@@ -1,12 +1,14 @@
 """What a strategy sees, and what it returns. Strategies do no I/O and keep no state."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
-from scaling.errors import NotIdentifiedError
+import numpy as np
+
+from scaling.errors import InputError, NotIdentifiedError
 from scaling.runs.record import Config, Run
 from scaling.runs.table import Array, Runs
 from scaling.services.space import Space
@@ -21,21 +23,27 @@ class Proposal:
     reason: str
     """Why these, in a sentence."""
 
+    def __post_init__(self) -> None:
+        configs = tuple(self.configs) if isinstance(self.configs, Iterable) else (None,)
+        if not all(isinstance(config, Config) for config in configs):
+            raise InputError("A Proposal takes a list of Configs, as `state.space.build` makes.")
+        object.__setattr__(self, "configs", configs)
+
 
 @dataclass(frozen=True)
 class State:
     """All that is known. Amounts are in the space's unit."""
 
     space: Space
-    runs: tuple[Run, ...]
+    runs: tuple[Run, ...] = field(repr=False)
     """Completed, failed and pending runs, including those bought elsewhere."""
     budget: float
     spent: float
     target: float
     seed: int = 0
-    proposals: tuple[Proposal, ...] = ()
+    proposals: tuple[Proposal, ...] = field(default=(), repr=False)
     """What this strategy has proposed so far."""
-    given: Runs | None = None
+    given: Runs | None = field(default=None, repr=False)
     """Completed runs from a user's table."""
 
     @property
@@ -66,7 +74,7 @@ def require_completed(state: State) -> None:
     if len(state.table):
         return
     if not state.runs:
-        raise NotIdentifiedError("There are no runs: the budget may be too small for any.")
+        raise NotIdentifiedError("There are no runs yet, or the budget is too small for any.")
     last = state.runs[-1]
     raise NotIdentifiedError(
         f"None of the {len(state.runs)} runs has completed. The last: {last.status}. {last.note}"
@@ -97,6 +105,11 @@ class Recommendation:
     law: Mapping[str, float] = field(default_factory=dict)
     """The fitted constants behind the answer."""
     model: Forecaster | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        intervals = self.loss_interval, self.parameters_interval
+        if not math.isfinite(self.loss) or any(np.shape(pair) != (2,) for pair in intervals):
+            raise InputError("A Recommendation needs a finite loss, and intervals as (low, high).")
 
 
 class Strategy(Protocol):

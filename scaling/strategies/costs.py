@@ -75,9 +75,9 @@ class Runtimes(Costs):
         timed = [r for r in runs if r.seconds and r.status in (Status.COMPLETED, Status.TIMEOUT)]
         x = self._features(Runs.from_configs([run.config for run in timed]))
         y, doubt = np.array([_full_runtime(run) for run in timed]).T
-        longest = int(y.argmax())
+        largest = int(x[:, :2].sum(1).argmax())
         priors = {
-            "per_parameter": (y[longest] - x[longest, :2].sum() - 1, 3.0),
+            "per_parameter": (y[largest] - x[largest, :2].sum() - 1, 3.0),
             "start_up": (y.min() - 1, 2.0),
             "validation": (x[:, Feature.TOKENS].min(), 2.0),
             "embedding": (math.log((space.vocab_size or 3000) / 2), 2.0),

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from scaling.strategies.base import Strategy
 
 STRATEGIES = {
-    "adaptive": "scaling.strategies.adaptive:Adaptive",
+    "adaptive": "scaling.strategies.adaptive.planner:Adaptive",
     "isoflop": "scaling.strategies.isoflop:IsoFlop",
     "grid": "scaling.strategies.grid:Grid",
 }

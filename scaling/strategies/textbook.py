@@ -11,6 +11,8 @@ from scaling.strategies.base import Recommendation, State
 from scaling.strategies.costs import Costs
 from scaling.strategies.notes import size_notes
 
+PLAUSIBLE = (0.2, 0.95)
+"""Published exponents of the best size run from 0.45 to 0.85."""
 ENOUGH_MINIMA = 3
 """The loss law has three constants."""
 
@@ -38,6 +40,11 @@ def extrapolate(
     levels = np.array([point.flops for point in points])
     size_law = fit_power_law(levels, np.array([point.parameters for point in points]))
     loss_law = fit_floor_law(levels, np.array([point.loss for point in points]))
+    if not PLAUSIBLE[0] < size_law.exponent < PLAUSIBLE[1]:
+        notes.append(
+            f"Do not trust this: the best size goes as C^{size_law.exponent:.2f}, where real "
+            "exponents lie near 0.5. Add more sizes, at larger levels of compute."
+        )
     size = float(size_law(state.target))
     config = costs.final(
         size, state.target, learning_rate=choices.learning_rate, batch_size=choices.batch_size

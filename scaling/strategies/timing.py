@@ -9,7 +9,7 @@ from scaling.strategies.costs import usual_size
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 REASON = "Short runs to measure the service's speed before any time limit depends on it."
-MOST_ROUNDS = 5
+MOST_ROUNDS = 8
 FIRST_STEPS = 16
 LENGTH = 1 / 1500
 """Timing ends once a run has taken about this share of the budget."""
@@ -32,12 +32,13 @@ def timing_round(state: State) -> Proposal | None:
     ]
     limit = LIMIT * state.budget
     if timed:
-        lengths = [seconds for _, seconds in timed]
         # The shortest run is mostly start-up, so a useful one must be well longer.
-        wanted = min(max(LENGTH * state.budget, 3 * min(lengths)), limit / 2)
-        if max(lengths) >= 0.6 * wanted:
+        wanted = min(max(LENGTH * state.budget, 3 * min(s for _, s in timed)), limit / 2)
+        # The first run may have been slowed by warming up, so it never ends the timing.
+        largest, seconds = max(timed, key=lambda pair: pair[0].flops)
+        if len(timed) > 1 and seconds >= 0.6 * wanted:
             return None
-        flops = wanted * max(config.flops / seconds for config, seconds in timed)
+        flops = max(wanted * max(config.flops / s for config, s in timed), 2 * largest.flops)
         configs = [space.build(usual_size(flops) * k, flops, batch_size=32) for k in (1, 4)]
     else:
         size, batch = space.size_range[0], min(space.batch_sizes, default=1)

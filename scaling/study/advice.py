@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, ScalingError
+from scaling.report.describe import describe_set_aside, describe_units
 from scaling.runs.load import load_progress, load_runs
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Runs
@@ -22,6 +23,7 @@ from scaling.strategies.base import Proposal, State, Strategy
 from scaling.strategies.registry import DEFAULT_STRATEGY, load_strategy, strategy_name
 from scaling.study.ledger import Record, read_study
 from scaling.study.result import Result
+from scaling.units import Unit, format_flops
 
 USUAL_REACH = 10.0
 """With no target given, a table is extrapolated to this many times its largest run."""
@@ -55,11 +57,19 @@ def predict(
         state = State(space, (), spent, spent, target or usual, given=table)
     if record or state.space is FLOPS_SPACE:
         state.space.check_tuning(learning_rate, batch_size)
+    _check_target(state.table, state.target, state.space.unit)
     state = replace(state, space=state.space.pinned(learning_rate, batch_size))
     with threadpool_limits(1):
         result = Result(method.recommend(state), state, name, source, columns=columns or {})
     if record is None:
-        return result if state.space.flops_levels else _with_note(result, CONVENTIONAL)
+        shape = [] if state.space.flops_levels else [CONVENTIONAL]
+        return with_notes(result, *describe_units(state.table), *shape)
+    if not all(each.finished for each in record.rounds) or any(
+        r.status.pending for r in record.runs
+    ):
+        result = with_notes(
+            result, f"This study is unfinished: `scaling run --study {source}` resumes it."
+        )
     return replace(result, terms=record.terms, rounds=record.rounds, truth=_truth(record, result))
 
 
@@ -81,6 +91,7 @@ def suggest(
     if data is not None:
         table, waiting = load_progress(data, columns)
     both = Runs.join([table, waiting])
+    _check_target(both, target, "flops")
     space = infer_space(both, shaped=False)
     if candidates is not None:
         offered = load_runs(candidates, None, need_loss=False)
@@ -97,20 +108,31 @@ def suggest(
     state = State(space, pending, spent + budget, spent, target, seed, given=table)
     with threadpool_limits(1):
         proposal = Adaptive().propose(state)
+    if proposal and len(both):
+        known = f"The table has {len(table):,} finished runs{describe_set_aside(table)}."
+        proposal = replace(proposal, reason=f"{known} {proposal.reason}")
     if proposal is None and not len(both):
         raise InputError("No run fits within that budget.")
     return proposal or Proposal((), "No further run fits within that budget.")
 
 
-def _with_note(result: Result, note: str) -> Result:
+def with_notes(result: Result, *notes: str) -> Result:
     answer = result.recommendation
-    return replace(result, recommendation=replace(answer, notes=(*answer.notes, note)))
+    return replace(result, recommendation=replace(answer, notes=(*answer.notes, *notes)))
 
 
 def _check_amounts(**amounts: float | None) -> None:
     for name, amount in amounts.items():
         if amount is not None and not 0 < amount < np.inf:
             raise InputError(f"The {name} must be a positive number, got {amount}.")
+
+
+def _check_target(table: Runs, target: float, unit: Unit) -> None:
+    if unit == "flops" and len(table) and target < table.flops.min() / 100:
+        raise InputError(
+            f"The target of {format_flops(target)} FLOPs is far below the smallest run, "
+            f"{format_flops(table.flops.min())}: write it in full, as in 1e22."
+        )
 
 
 def _among(offered: Runs, known: Runs) -> Any:

@@ -9,14 +9,15 @@ from tempfile import TemporaryDirectory
 
 from threadpoolctl import threadpool_limits
 
-from scaling.services.base import Oracle, Service
+from scaling.errors import InputError
+from scaling.services.base import Oracle, Service, Terms
 from scaling.services.open import DEFAULT_SERVICE, is_trainer, is_url, open_service
 from scaling.strategies.base import Strategy
-from scaling.strategies.registry import DEFAULT_STRATEGY, load_strategy, strategy_name
+from scaling.strategies.registry import DEFAULT_STRATEGY, STRATEGIES, load_strategy, strategy_name
 from scaling.study.ledger import FILE_NAME, find_study
 from scaling.study.loop import Study
 from scaling.study.result import Result
-from scaling.units import format_flops
+from scaling.units import format_cost, format_flops
 
 STUDIES = Path("studies")
 
@@ -45,6 +46,9 @@ def open_study(
         if is_trainer(service):
             folder = folder or STUDIES / Path(service).stem
         service = open_service(service, seed=seed or 0, folder=folder)
+    if stored:
+        stored.require_service(service.terms, folder)
+    _check_target(service.terms, budget, target)
     folder = Path(folder or _default_folder(service, seed, variant, budget, target))
     with TemporaryDirectory() as scratch:
         if dry_run and (folder / FILE_NAME).is_file():
@@ -81,12 +85,31 @@ def run(
     study: Path | str | None = None,
     seed: int | None = None,
 ) -> Result:
-    """Sweep, fit and recommend, as `scaling run --yes` does. Called again, it resumes."""
+    """Sweep, fit and recommend, as `scaling run --yes` does. Called again, it resumes.
+
+    Your own strategy on the in-process simulator starts afresh each time, unless given a `study`.
+    """
     variant = strategy_name(load_strategy(strategy)) if strategy else None
+    if strategy and variant not in STRATEGIES and study is None:
+        name = service or DEFAULT_SERVICE
+        if isinstance(name, str) and name.partition(":")[0] == DEFAULT_SERVICE:
+            simulator = open_service(name, seed=seed or 0)
+            with Study(simulator, budget=budget, target=target, seed=seed) as fresh:
+                return finish(fresh, load_strategy(strategy))
     with open_study(
         service, study, budget=budget, target=target, seed=seed, variant=variant
     ) as opened:
         return finish(opened, choose_strategy(opened, strategy))
+
+
+def _check_target(terms: Terms, budget: float | None, target: float | None) -> None:
+    """A sweep for a run far cheaper than itself is a slip, and would use up the budget."""
+    if target and target < (budget or terms.budget) / 100:
+        asked, spend = (format_cost(a, terms.space.unit) for a in (target, budget or terms.budget))
+        raise InputError(
+            f"The target of {asked} is under a hundredth of the budget of {spend}, so nothing was "
+            "spent. Check its unit, or lower --budget."
+        )
 
 
 def _default_folder(

@@ -73,6 +73,14 @@ class Record:
         """The service's count includes others' spending; ours survives a simulator's restart."""
         return max(self.used, math.fsum(run.cost for run in self.runs))
 
+    def require_service(self, terms: Terms, folder: Path | str | None) -> None:
+        if self.terms.identity != terms.identity:
+            raise InputError(
+                f"The study in {folder} belongs to another service, key or seed "
+                f"({self.terms.name}, seed {self.settings.seed}), and their runs must not mix. "
+                "Choose another folder with --study."
+            )
+
     def state(self, strategy: str | None = None) -> State:
         """What a strategy may see. The order of runs does not depend on when they arrived."""
         runs = tuple(sorted(self.runs, key=lambda run: (run.round, run.config.sort_key)))

@@ -52,6 +52,11 @@ class Study:
         self.service, self.terms, self.watch = service, service.terms, watch
         self.folder = None if folder is None else Path(folder)
         self.settings: Settings
+        if budget is not None and not 0 < budget <= self.terms.budget:
+            limit = format_cost(self.terms.budget, self.terms.space.unit)
+            raise InputError(f"The budget must be above 0 and at most the service's {limit}.")
+        if target is not None and not 0 < target < math.inf:
+            raise InputError(f"The target must be a positive number, got {target}.")
         with ExitStack() as stack:
             if self.folder is not None:
                 stack.enter_context(_lock(self.folder))
@@ -104,8 +109,18 @@ class Study:
         self.wait()
         idle = 0
         while idle < IDLE_ROUNDS and (proposal := strategy.propose(self.state())):
+            if not isinstance(proposal, Proposal):
+                raise InputError(f"{name}.propose must return a Proposal or None.")
             idle = 0 if self.buy_round(proposal, name) else idle + 1
-        return strategy.recommend(self.state())
+        answer = strategy.recommend(self.state())
+        if not isinstance(answer, Recommendation):
+            raise InputError(f"{name}.recommend must return a Recommendation.")
+        if (
+            answer.config.flops in self.terms.space.flops_levels[-1:]
+            and answer.config.flops < self.settings.target
+        ):
+            raise InputError(f"{name} recommends less than the target: build it with final=True.")
+        return answer
 
     def buy_round(
         self, proposal: Proposal, strategy: str, pause: Callable[[], None] | None = None
@@ -141,12 +156,8 @@ class Study:
 
     def _load(self, budget: float | None, target: float | None, seed: int | None) -> None:
         terms, stored = self.terms, self._ledger.read()
-        if stored and stored.terms.identity != terms.identity:
-            raise InputError(
-                f"The study in {self.folder} belongs to another service, key or seed "
-                f"({stored.terms.name}, seed {stored.settings.seed}), and their runs must not "
-                "mix. Choose another folder with --study."
-            )
+        if stored:
+            stored.require_service(terms, self.folder)
         old = stored.settings if stored else Settings(terms.budget, terms.target, 0)
         self.settings = Settings(
             min(old.budget, terms.budget) if budget is None else budget,
@@ -154,11 +165,6 @@ class Study:
             old.seed if seed is None else seed,
             old.strategy,
         )
-        if not 0 < self.settings.budget <= terms.budget:
-            limit = format_cost(terms.budget, terms.space.unit)
-            raise InputError(f"The budget must be above 0 and at most the service's {limit}.")
-        if not 0 < self.settings.target < float("inf"):
-            raise InputError(f"The target must be a positive number, got {self.settings.target}.")
         self.rounds = list(stored.rounds) if stored else []
         self._runs = {run.config: run for run in stored.runs} if stored else {}
         self._pending = {c: run for c, run in self._runs.items() if run.status.pending}

@@ -15,13 +15,13 @@ class Result:
     """A recommendation, and all that it was made from."""
 
     recommendation: Recommendation
-    state: State
+    state: State = field(repr=False)
     strategy: str
     source: Path | None = None
     """The study's folder or the table's file."""
-    terms: Terms | None = None
+    terms: Terms | None = field(default=None, repr=False)
     """None for a table."""
-    rounds: tuple[Round, ...] = ()
+    rounds: tuple[Round, ...] = field(default=(), repr=False)
     columns: Mapping[str, str] = field(default_factory=dict)
     """How a table's columns were chosen."""
     truth: Truth | None = None

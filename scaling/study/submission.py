@@ -30,7 +30,7 @@ def submit(
     service = open_url(terms.name) if is_url(terms.name) and terms.space.unit == "seconds" else None
     if not isinstance(service, QueueService):
         raise InputError(
-            f"Only the queue API takes a final answer, and this study used {terms.name}."
+            f"Only a queue API at a URL takes a final answer, and this study used {terms.name}."
         )
     if service.terms.identity != terms.identity:
         raise InputError("This study was bought with another key, so nothing was posted.")

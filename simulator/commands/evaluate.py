@@ -1,16 +1,13 @@
 """`scaling evaluate`."""
 
-import json
-from collections import Counter
 from pathlib import Path
 
 import click
 
-from scaling.cli.common import json_option, print_json, print_table
+from scaling.cli.common import json_option, print_json
 from scaling.strategies.registry import STRATEGIES
 
 PLOTTED_SHARES = (0.25, 0.5, 1.0)
-FAILURES_SHOWN = 5
 
 
 @click.command()
@@ -65,7 +62,6 @@ def evaluate(
     from rich.progress import Progress
 
     from simulator.evaluation import runner
-    from simulator.evaluation.tables import paired_table, scores_table
 
     if out:
         out.mkdir(parents=True, exist_ok=True)
@@ -85,18 +81,7 @@ def evaluate(
     if as_json:
         print_json(evaluation.to_json())
     else:
-        click.echo("Simulated results: means over seeds, with 90% intervals.\n")
-        print_table(*scores_table(evaluation))
-        header, rows = paired_table(evaluation)
-        if rows:
-            click.echo(f"\nAgainst {evaluation.baseline} on the same seeds; wins are less waste.\n")
-            print_table(header, rows)
-    failures = Counter((s.strategy, s.world, s.failure) for s in evaluation.scores if s.failure)
-    for (strategy, world, failure), count in failures.most_common(FAILURES_SHOWN):
-        click.echo(f"{strategy} failed in {world} ({count}×): {failure}", err=True)
+        click.echo(evaluation)
     if out:
-        from simulator.evaluation.plots import write_plots
-
-        (out / "evaluation.json").write_text(json.dumps(evaluation.to_json(), indent=2), "utf-8")
-        write_plots(evaluation, out)
+        evaluation.save(out)
         click.echo(f"The JSON and the plots are in {out}.", err=True)

@@ -37,10 +37,11 @@ def write_plots(evaluation: Evaluation, folder: Path) -> None:
             across = [evaluation.summary(world, strategy, shares[-1]) for world in worlds]
             _draw(by_world, places.tolist(), across, name, "o")
             along = [evaluation.summary(worlds[-1], strategy, share) for share in shares]
-            _draw(by_budget, shares, along, name, "o-")
+            _draw(by_budget, [share + 0.012 * number for share in shares], along, name, "o-")
         by_world.set_xticks(range(len(worlds)), map(_label, worlds), rotation=30, ha="right")
         by_world.set_xlim(-0.5, len(worlds) - 0.5)
         by_budget.set_xlabel("Share of the budget")
+        by_budget.set_xticks(shares)
         by_budget.xaxis.set_major_formatter(PercentFormatter(1))
     for figure, file in (scores, "scores.png"), (budget, "budget.png"):
         handles, _ = figure.axes[0].get_legend_handles_labels()

@@ -1,5 +1,6 @@
 """Strategies × worlds × seeds, on this machine's cores or on a Dask cluster."""
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
@@ -18,6 +19,7 @@ from simulator.evaluation.trial import Choice, Score, play
 from simulator.worlds import DEFAULT_WORLD, WORLDS, load_world
 
 BASELINE = "isoflop"
+FAILURES_SHOWN = 5
 MOST_STUDIES = 1_000_000
 CONNECT_SECONDS = 10
 DEAD_WORKER = "A worker died or could not load a strategy; try it on one local worker to see why."
@@ -42,7 +44,11 @@ def evaluate(
     else with the first. Apart from CPU time, the result does not depend on the workers.
     """
     labelled = _label(strategies)
-    asked = [worlds] if isinstance(worlds, str) else worlds
+    asked = [
+        name.removeprefix("sim:") for name in ([worlds] if isinstance(worlds, str) else worlds)
+    ]
+    if not isinstance(seeds, int):
+        raise InputError("`seeds` is how many to run, counting from `first_seed`.")
     names = list(dict.fromkeys(n for name in asked for n in (WORLDS if name == "all" else [name])))
     shares = sorted({float(share) for share in budget_shares})
     if not (labelled and names and shares) or seeds < 1 or (workers is not None and workers < 1):
@@ -59,6 +65,9 @@ def evaluate(
         for batch in run_all(partial(_play, labelled, shares), truths):
             scores += batch
             progress(len(scores), studies)
+    failures = Counter((s.strategy, s.world, s.failure) for s in scores if s.failure)
+    for (strategy, world, failure), count in failures.most_common(FAILURES_SHOWN):
+        print(f"{strategy} failed in {world} ({count}×): {failure}", file=sys.stderr)
     return Evaluation(tuple(scores), BASELINE if BASELINE in labelled else next(iter(labelled)))
 
 

@@ -1,10 +1,12 @@
 """Means over seeds with their 90% intervals, and paired comparisons."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,6 +81,19 @@ class Evaluation:
     def summary(self, world: str, strategy: str, budget_share: float = 1.0) -> Summary:
         rows = {(row.world, row.strategy, row.budget_share): row for row in self.summaries}
         return rows[world, strategy, budget_share]
+
+    def __repr__(self) -> str:
+        from simulator.evaluation.tables import as_text
+
+        return as_text(self)
+
+    def save(self, folder: Path | str) -> None:
+        """Write `evaluation.json`, `scores.png` and `budget.png`."""
+        from simulator.evaluation.plots import write_plots
+
+        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
+        (folder / "evaluation.json").write_text(json.dumps(self.to_json(), indent=2), "utf-8")
+        write_plots(self, folder)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 """An evaluation as rows of text, for the terminal and for Markdown."""
 
+from scaling.report.describe import format_table
 from simulator.evaluation.summary import Estimate, Evaluation, Summary
 
 Table = tuple[list[str], list[list[str]]]
@@ -48,6 +49,18 @@ def paired_table(evaluation: Evaluation) -> Table:
                 ratio = "-" if paired is None or paired.ratio is None else f"{paired.ratio:.2f}"
                 rows[-1] += [difference, ratio]
     return header, rows
+
+
+def as_text(evaluation: Evaluation) -> str:
+    parts = [
+        "Simulated results: means over seeds, with 90% intervals.",
+        format_table(*scores_table(evaluation)),
+    ]
+    header, rows = paired_table(evaluation)
+    if rows:
+        parts.append(f"Against {evaluation.baseline} on the same seeds; wins are less waste.")
+        parts.append(format_table(header, rows))
+    return "\n\n".join(parts)
 
 
 def cell(estimate: Estimate | None, style: str, *, plain: bool = False) -> str:

@@ -4,6 +4,7 @@ import copy
 import math
 import sys
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from scaling.errors import ScalingError
 from scaling.runs.record import Status
 from scaling.strategies.base import Recommendation, Strategy
 from scaling.strategies.registry import load_strategy
@@ -73,7 +75,13 @@ def _study(strategy: Strategy, world: World, score: Score) -> Score:
             score = _judge(recommendation, world, score)
         except (Exception, SystemExit) as error:
             end = time.thread_time()
-            score = replace(score, failure=f"{type(error).__name__}: {error}")
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = (
+                ""
+                if isinstance(error, ScalingError)
+                else f" (in {frame.name}, line {frame.lineno})"
+            )
+            score = replace(score, failure=f"{type(error).__name__}: {error}{place}")
         state = study.state()
     lost = sum(run.cost for run in state.runs if run.status is Status.TIMEOUT)
     return replace(

@@ -73,3 +73,38 @@ def test_predict_on_the_recorded_replies_stays_in_the_apis_ranges(data):
     assert answer.config.batch_size == 128
     assert 5e7 < answer.config.parameters <= 12 * 24 * 1024**2
     assert 2.7 < answer.loss < 3.6  # The range of people's published answers.
+
+
+@pytest.mark.parametrize("choice", [(), ("--column", "loss=eval/loss")])
+def test_suggestions_can_be_appended_to_a_table_with_other_columns(cli, choice):
+    sizes = [(n, n * k) for n in (1e7, 3e7, 1e8) for k in (5, 20, 80)]
+    save([{"Params (M)": n / 1e6, "D": d, "eval/loss": law(n, d), "x": 1} for n, d in sizes])
+    new = suggested(cli, "runs.csv", "--budget", "1e20", "--target", "1e22", *choice)
+    save([row | {"loss": law(row["parameters"], row["tokens"])} for row in new], "done.csv")
+    Path("both.csv").write_text(Path("runs.csv").read_text() + Path("done.csv").read_text())
+    fit = json.loads(cli("fit", "both.csv", "--json", *choice).stdout)
+    assert (fit["runs"], fit["set_aside"]) == (9 + len(new), {})
+    assert fit["law"]["alpha"] == pytest.approx(0.35, abs=1e-3)
+
+
+@pytest.mark.parametrize("factor", [0.1, 0.7, 10])
+def test_one_mistyped_loss_is_left_out_and_mentioned(factor):
+    frame = pd.read_csv(Path(__file__).parents[2] / "examples" / "runs.csv")
+    clean = scaling.predict(frame, 1e20).recommendation
+    frame.loc[12, "loss"] *= factor
+    answer = scaling.predict(frame, 1e20).recommendation
+    assert answer.config.parameters == pytest.approx(clean.config.parameters, rel=0.1)
+    assert answer.loss == pytest.approx(clean.loss, rel=0.005)
+    assert any("too far off the law: 1" in note for note in answer.notes)
+
+
+def test_missing_units_and_a_mistyped_target_are_pointed_out(cli):
+    save(
+        [
+            {"N": n, "D": n * k, "loss": law(n * 1e6, n * k * 1e6)}
+            for n in (10, 30, 100)
+            for k in (5, 20, 80)
+        ]
+    )
+    assert "params (M)" in cli("fit", "runs.csv").stderr
+    assert "far below the smallest run" in cli("predict", "runs.csv", "--target", 22).stderr

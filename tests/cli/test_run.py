@@ -45,6 +45,7 @@ def test_json_has_the_promised_keys_and_a_second_run_spends_nothing(cli):
     assert {"best_loss", "loss", "waste"} <= first["truth"].keys()
     assert first["runs"] == len(read_study("s").runs)
     assert first["spent"] <= 1e18
+    assert first["strategy"] == "adaptive"
     assert parsed(cli("run", "--study", "s", "--json", "--no-report")) == first
     assert parsed(cli("predict", "s", "--json")) == first
 
@@ -88,6 +89,7 @@ def test_strategies_on_the_simulator_get_their_own_studies(cli):
         (("run", "--budget", "lots"), "not a positive number"),
         (("run", "--budget", "1e20"), "at most the service's 2e18"),
         (("run", "--budget", "1e12"), "too small"),
+        (("run", "--target", "1e9"), "under a hundredth of the budget"),
         (("predict", "missing.csv"), "missing.csv"),
         (("predict", "."), "holds no study"),
         (("sweep", "coarse", "--batch-sizes", "200"), "batch_size must be one of 128, 256"),

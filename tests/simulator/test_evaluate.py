@@ -48,7 +48,7 @@ def test_a_crash_counts_as_all_waste():
     means = {name: row.measures[name].mean for name in ("waste", "coverage", "spend")}
     assert means == {"waste": 1, "coverage": 0, "spend": 0.5}
     assert row.versus_baseline["waste"].lower == 0
-    assert evaluation.scores[1].failure == "RuntimeError: no idea"
+    assert evaluation.scores[1].failure.startswith("RuntimeError: no idea (in recommend, line")
 
 
 def test_the_true_optimum_scores_perfectly():

@@ -11,7 +11,8 @@ from scaling.services.flops_space import FLOPS_SPACE, flops_config
 from scaling.services.queue_space import QUEUE_SPACE
 from scaling.strategies.adaptive import Adaptive
 from scaling.strategies.adaptive.hazards import Memory
-from scaling.strategies.costs import Runtimes
+from scaling.strategies.costs import Runtimes, learn_costs
+from scaling.strategies.timing import timing_round
 from simulator import evaluate
 
 
@@ -155,3 +156,22 @@ def test_memory_is_certain_at_what_has_been_seen_and_graded_between():
     below, between, above = Memory(runs, QUEUE_SPACE).chance(Runs.from_configs(asked))
     assert (below, above) == pytest.approx((0, 1))
     assert 0.2 < between < 0.8
+
+
+def test_a_slow_first_run_does_not_end_the_timing():
+    space = Space(unit="seconds", parameters=(1e4, 1e8))
+    state = State(space, (), 20.0, 0.0, 100.0)
+    while proposal := timing_round(state):
+        times = [(c, c.flops / 1e13 + (1e-4 if state.round else 0.3)) for c in proposal.configs]
+        runs = tuple(Run(c, Status.COMPLETED, seconds, 5.0, seconds) for c, seconds in times)
+        state = replace(state, runs=state.runs + runs, proposals=(*state.proposals, proposal))
+    assert learn_costs(state).order(runs[0].config.parameters, 2.0).flops == pytest.approx(
+        2e13, rel=0.5
+    )
+
+
+def test_a_setting_that_no_run_varied_stays_as_it_was():
+    with Study(open_service("sim:chinchilla")) as study:
+        study.run(load_strategy("examples.ladder:Ladder"))
+        config = Adaptive().recommend(study.state()).config
+    assert (config.learning_rate, config.batch_size) == (6e-4, 128)

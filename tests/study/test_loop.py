@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ from scaling.errors import BudgetError, InputError, InvalidConfigError, Unavaila
 from scaling.runs.record import Status
 from scaling.services.flops_space import flops_config
 from scaling.services.open import open_service
-from scaling.strategies.base import Proposal
+from scaling.strategies.base import Proposal, Recommendation
 from scaling.strategies.registry import load_strategy
 from scaling.study.ledger import read_study
 from scaling.study.loop import Study
@@ -113,10 +114,10 @@ def test_a_strategy_that_never_stops_is_stopped():
             return Proposal((config(1e18, 128 + state.round),), "More.")
 
         def recommend(self, state):
-            return state.spent
+            return Recommendation(config(1e19), state.spent, (0, 1), (0, 1), 1)
 
     with Study(open_service(PLAIN)) as study:
-        assert study.run(Stubborn()) == 2e18
+        assert study.run(Stubborn()).loss == 2e18
 
 
 queries = st.tuples(st.sampled_from([1e16, 1e17, 3e17, 6e17, 1e18]), st.sampled_from([64, 128]))
@@ -140,3 +141,19 @@ def test_no_sequence_of_queries_repeats_and_restarts_passes_the_budget(tmp_path_
                 study.buy(config(*step))
         assert service.used() <= study.spent == sum(flops for flops, _ in paid) <= budget
     study.close()
+
+
+@pytest.mark.parametrize(
+    ("proposal", "answer", "cause"),
+    [
+        (lambda: [config()], None, "must return a Proposal"),
+        (lambda: Proposal(config(), "One."), None, "list of Configs"),
+        (lambda: None, lambda: None, "must return a Recommendation"),
+        (lambda: None, lambda: Recommendation(config(1e19), 3.0, None, None, 1), "intervals"),
+        (lambda: None, lambda: Recommendation(config(1e18), 3, (2, 4), (1, 2), 1), "final=True"),
+    ],
+)
+def test_a_strategys_mistake_is_named(proposal, answer, cause):
+    strategy = SimpleNamespace(propose=lambda state: proposal(), recommend=lambda state: answer())
+    with Study(open_service(PLAIN)) as study, pytest.raises(InputError, match=cause):
+        study.run(strategy)

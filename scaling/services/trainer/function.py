@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import SupportsFloat
 
 from scaling.errors import InputError
 from scaling.runs.record import Config
@@ -60,7 +61,10 @@ class FunctionTrainer(Trainer):
 
         def call() -> None:
             try:
-                outcome.append(float(self._function(job.config)))
+                loss = self._function(job.config)
+                if not isinstance(loss, SupportsFloat):
+                    raise TypeError(f"the function must return the loss as a number, not {loss!r}")
+                outcome.append(float(loss))
             except BaseException:  # Whatever it raises, SystemExit included, is a failed run.
                 outcome.append(traceback.format_exc())
 

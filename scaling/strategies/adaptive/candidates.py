@@ -17,6 +17,8 @@ from scaling.strategies.features import Feature, features
 CANDIDATES = 600
 FEWEST_STEPS = 100
 """Shorter runs have barely left the ceiling."""
+FEWEST_TOKENS = 1.0
+"""For each parameter. No law is to be trusted below that."""
 VARIED = 0.6
 """The chance that a candidate's setting differs from the best guess."""
 
@@ -66,5 +68,6 @@ def candidates(
         wishes[:, Feature.RATE] += follow * (rng.random(CANDIDATES) < 0.7)
         runs = realise(wishes, cost, decision.costs)
     steps = runs.tokens / space.seq_len / (1 if runs.batch_size is None else runs.batch_size)
-    long_enough = steps >= min(FEWEST_STEPS, float(np.median(steps)))
+    length = np.minimum(steps / FEWEST_STEPS, runs.tokens / runs.parameters / FEWEST_TOKENS)
+    long_enough = length >= min(1, float(np.median(length)))
     return Candidates(runs.take(long_enough), cost[long_enough])

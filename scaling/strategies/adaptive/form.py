@@ -12,10 +12,12 @@ from types import SimpleNamespace
 import numpy as np
 
 from scaling.runs.table import Array
-from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
+from scaling.services.space import USUAL_HEAD_DIM
 from scaling.strategies.features import Feature
 from scaling.strategies.regression import Form, Priors
 
+FLOOR_SHARE = 0.18
+"""Published floors for web text, 1.7 to 2 nats, are this share of an untrained model's loss."""
 DOUBT = 2.0
 """One prior is the ordinary one, widened by this factor."""
 PLAIN: Priors = {
@@ -49,17 +51,24 @@ class Anchor:
     """The settings that vary, or may."""
 
 
-def loss_forms(anchor: Anchor) -> list[Form]:
+def loss_forms(anchor: Anchor) -> dict[str, Form]:
     """The same formula under several priors. The evidence chooses among them."""
     ordinary = _ordinary(anchor)
-    doubtful = {name: (mean, DOUBT * spread) for name, (mean, spread) in ordinary.items()}
-    changes = [{}, doubtful, PLAIN, _floorless(anchor)]
+    changes = {
+        "ordinary": {},
+        "doubtful": {name: (mean, DOUBT * spread) for name, (mean, spread) in ordinary.items()},
+        "plain": PLAIN,
+        "floorless": _floorless(anchor),
+    }
     if anchor.tuned >= {Feature.RATE, Feature.BATCH}:
-        changes.append(_short(anchor))
-    priors = [
-        {name: change.get(name, usual) for name, usual in ordinary.items()} for change in changes
-    ]
-    return [Form(prior, lambda constants, x: _log_loss(constants, x, anchor)) for prior in priors]
+        changes["short"] = _short(anchor)
+    return {
+        label: Form(
+            {name: change.get(name, usual) for name, usual in ordinary.items()},
+            lambda constants, x: _log_loss(constants, x, anchor),
+        )
+        for label, change in changes.items()
+    }
 
 
 def _floorless(anchor: Anchor) -> Priors:
@@ -94,7 +103,7 @@ def _short(anchor: Anchor) -> Priors:
         "log_coupling": (0.0, 0.15),
         "alpha_drift": (-0.004, 0.003),
         "beta_drift": (0.002, 0.003),
-        "log_floor": (_ordinary(anchor)["log_floor"][0], 0.12),
+        "log_floor": (_ordinary(anchor)["log_floor"][0] + 0.13, 0.12),
         "log_headroom": (-2.5, 0.6),
         "log_sharpness": (1.2, 0.2),
         "log_embedding_cost": (0.3, 0.4),
@@ -112,8 +121,8 @@ def _ordinary(anchor: Anchor) -> Priors:
     log_flops = math.log(6) + anchor.centre[Feature.SIZE] + anchor.centre[Feature.TOKENS]
     odds = math.exp(np.clip(0.13 * (log_flops - math.log(1e17)), -1, 1.5))
     floor = anchor.level + math.log(odds / (1 + odds))
-    if anchor.vocab_size:  # Floors of text are about a fifth of an untrained model's loss.
-        floor = min(math.log(0.2 * math.log(anchor.vocab_size)), anchor.level - 0.2)
+    if anchor.vocab_size:
+        floor = min(math.log(FLOOR_SHARE * math.log(anchor.vocab_size)), anchor.level - 0.2)
     priors = {
         "balance": (0.0, 1.0),
         "log_alpha": (math.log(0.33), 0.25),
@@ -156,7 +165,7 @@ def _ordinary(anchor: Anchor) -> Priors:
         }
     if Feature.ASPECT in anchor.tuned:
         priors |= {
-            "aspect": (math.log(USUAL_ASPECT), 0.7),
+            "aspect": (anchor.centre[Feature.ASPECT], 0.7),
             "aspect_size": (0.0, 0.1),
             "log_aspect_bowl": (math.log(0.002), 0.8),
             "head": (math.log(USUAL_HEAD_DIM), 0.6),

@@ -23,7 +23,7 @@ CLIFF_WIDTH = 0.1
 MISLABELLED = 0.02
 """The chance that a run fails, or survives, for reasons other than its rate."""
 OUTDONE = 1.3
-"""A loss this many times that of a run with no advantage but a lower rate means divergence."""
+"""A loss this many times that of two runs with no advantage but a lower rate means divergence."""
 
 
 def outdone(x: Array, log_loss: Array) -> Mask:
@@ -31,7 +31,9 @@ def outdone(x: Array, log_loss: Array) -> Mask:
     steps = x[:, Feature.TOKENS] - x[:, Feature.BATCH]
     columns = x[:, Feature.RATE], x[:, Feature.SIZE], steps, log_loss
     rate, size, length, loss = (column[:, None] - column for column in columns)
-    beaten: Mask = ((rate > 0) & (size > -0.7) & (length > -0.4) & (loss > np.log(OUTDONE))).any(1)
+    beaten: Mask = ((rate > 0) & (size > -0.7) & (length > -0.4) & (loss > np.log(OUTDONE))).sum(
+        1
+    ) > 1
     return beaten
 
 

@@ -33,12 +33,15 @@ DISCREPANCIES = (
 ANCHOR_SHARE = 1 / 20
 """The formula measures from a run of this share of the budget."""
 SHOULDER, SHOULDER_DOUBT = 0.4, 0.15
-"""Chosen so that subsets of the FLOPs API's recorded replies give steady answers."""
+"""Runs short of steps kink this far below the ceiling. Chosen on the FLOPs API's replies."""
+TOO_GOOD = 0.6
+"""A loss under this share of the next few lowest is a slip."""
 MOST_SATURATED = 30
 MOST_ROWS = 400
 """The regression is cubic in the rows, so larger tables are thinned."""
 PLATEAU = 0.66
 """Short runs linger near the loss of word frequencies, about this share of an untrained model's."""
+FAR_OFF, DIVERGED = "far off the law", "diverged"
 TYPICAL_LOSS = 4.0
 
 
@@ -46,15 +49,20 @@ class JointModel:
     """The posterior given a state, averaged over several priors. It is a Forecaster."""
 
     def __init__(self, state: State, costs: Costs) -> None:
-        self.space, self.anchor = state.space, (anchor := _anchor(state, costs, state.table))
-        table = _thin(state.table, anchor.ceiling)
+        self.space, table = state.space, _plausible(state.table)
+        self.anchor = anchor = _anchor(state, costs, table)
+        table = _thin(table, anchor.ceiling)
         x, y = self.features(table), np.log(table.loss)
-        diverged, doubt = outdone(x, y), _doubt(y - anchor.ceiling)
-        guide = Guide(loss_forms(anchor), x[~diverged], y[~diverged], doubt[~diverged])
+        diverged, forms, above = outdone(x, y), loss_forms(anchor), y - anchor.ceiling
+        doubt = np.maximum(above, 0)
+        guide = Guide(list(forms.values()), x[~diverged], y[~diverged], doubt[~diverged])
+        misfit = {name: fit.objective[0] for name, fit in zip(forms, guide.fits, strict=True)}
+        if misfit.get("short", np.inf) < misfit["plain"]:
+            doubt += SHOULDER_DOUBT * np.maximum(above + SHOULDER, 0)
         wild = guide.wild(x, y) & (guide(x) < anchor.ceiling - 0.1)
         diverged |= wild & (y > guide(x))
         usable = ~(diverged | wild)
-        self.used = table.without(~usable, "diverged or far off the law")
+        self.used = table.without(diverged, DIVERGED).without(wild[~diverged], FAR_OFF)
         """The runs that the loss is fitted to."""
         at_target = anchor.centre.copy()
         at_target[[SIZE, TOKENS, WIDTH]] += anchor.reach / np.array([2, 2, 6])
@@ -72,9 +80,18 @@ class JointModel:
 
     @property
     def constants(self) -> dict[str, float]:
-        """Those that mean something on their own. The exponents hold at the anchor."""
+        """Of the coupled law in the likeliest member. The exponents hold at the anchor."""
         c = self.posterior.constants
-        logs = {"E": c.log_floor, "alpha": c.log_alpha, "beta": c.log_beta, "k": c.log_coupling}
+        alpha, beta, k = np.exp([c.log_alpha, c.log_beta, c.log_coupling])
+        size, tokens = self.anchor.centre[[SIZE, TOKENS]]
+        logs = {
+            "E": c.log_floor,
+            "A": c.log_reducible - k * np.logaddexp(0, -c.balance) + alpha * size,
+            "B": c.log_reducible - k * np.logaddexp(0, c.balance) + beta * tokens,
+            "alpha": c.log_alpha,
+            "beta": c.log_beta,
+            "k": c.log_coupling,
+        }
         return {name: math.exp(value.item()) for name, value in logs.items()}
 
     def log_loss(self, runs: Runs) -> Array:
@@ -120,9 +137,12 @@ class JointModel:
         return np.column_stack([past, (x - self.anchor.centre)[:, [SIZE, TOKENS]]])
 
 
-def _doubt(above: Array) -> Array:
-    """Extra error in log loss, from how far it is above the ceiling. Real curves kink near it."""
-    return np.asarray(np.maximum(above, 0) + SHOULDER_DOUBT * np.maximum(above + SHOULDER, 0))
+def _plausible(table: Runs) -> Runs:
+    """Without losses so far below all others that they must be slips."""
+    if len(table) < 10:
+        return table
+    good = np.partition(table.loss, rank := max(2, len(table) // 100))[rank]
+    return table.without(table.loss < TOO_GOOD * good, FAR_OFF)
 
 
 def _anchor(state: State, costs: Costs, table: Runs) -> Anchor:
@@ -140,6 +160,8 @@ def _anchor(state: State, costs: Costs, table: Runs) -> Anchor:
             tuned.add(feature)
     if space.widths or (len(known) and np.ptp(known[:, ASPECT]) > 0):
         tuned |= {ASPECT, HEAD}
+    if state.given is not None and len(known) and not space.flops_levels:
+        centre[ASPECT] = np.median(known[:, ASPECT])  # The user's own family of shapes.
     level, highest = math.log(TYPICAL_LOSS), math.log(math.log(space.vocab_size or 3))
     if len(table):
         best = int(table.loss.argmin())
@@ -164,4 +186,4 @@ def _thin(table: Runs, ceiling: float) -> Runs:
     log_loss = np.log(table.loss)
     remote = (log_loss - log_loss.min()) + 3 * (log_loss - np.minimum.accumulate(log_loss))
     priority = np.random.default_rng(0).gumbel(size=len(table)) - remote / REMOTE
-    return table.without(priority < np.sort(priority)[-MOST_ROWS], "thinned")
+    return table.without(priority < np.sort(priority)[-MOST_ROWS], "not sampled")

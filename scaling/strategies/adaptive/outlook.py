@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -24,14 +25,16 @@ class Outlook:
 
     def scaled(self, sizes: Array, cost: float) -> Runs:
         """The best run's proportions at other sizes, with the rate and batch that suit each."""
-        runs = self.copies(len(sizes))
+        runs = self.best.take(np.zeros(len(sizes), dtype=int))
         grown = (sizes / runs.parameters) ** (1 / 3)
-        shape = {
+        shape: dict[str, Any] = {
             name: column * grown
             for name, column in runs.columns().items()
             if name in ("d_model", "num_layers", "num_heads")
         }
-        runs = self.funded(replace(runs, parameters=sizes, **shape), cost)  # type: ignore[arg-type]
+        runs = replace(runs, parameters=sizes, **shape)
+        flops = self.costs.flops(runs, cost)
+        runs = replace(runs, flops=flops, tokens=flops / (FLOPS_PER_PARAMETER_TOKEN * sizes))
         space = self.model.space
         if runs.batch_size is not None and space.batch_sizes:
             # In published fits the best batch grows as about the fourth root of compute.
@@ -45,16 +48,6 @@ class Outlook:
                 runs, learning_rate=(runs.learning_rate * follow).clip(*space.learning_rates)
             )
         return runs
-
-    def copies(self, count: int) -> Runs:
-        return self.best.take(np.zeros(count, dtype=int))
-
-    def funded(self, runs: Runs, cost: float) -> Runs:
-        """The same models with the tokens that a cost buys."""
-        flops = self.costs.flops(runs, cost)
-        return replace(
-            runs, flops=flops, tokens=flops / (FLOPS_PER_PARAMETER_TOKEN * runs.parameters)
-        )
 
     def profile(self, sizes: Array, cost: float) -> Array:
         return np.exp(self.model.log_loss(self.scaled(sizes, cost)))

@@ -1,14 +1,17 @@
 """The strategy itself: how the budget is divided into rounds, and what the answer says."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from scaling.laws.screen import cells, require_surface
-from scaling.runs.table import Runs
+from scaling.runs.table import Array, Runs
+from scaling.services.space import Space
 from scaling.strategies.adaptive.decision import Decision, decide
 from scaling.strategies.adaptive.design import design_round
-from scaling.strategies.adaptive.joint import JointModel
+from scaling.strategies.adaptive.joint import DIVERGED, FAR_OFF, JointModel
 from scaling.strategies.adaptive.options import configure
 from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.adaptive.rehearsal import CAUTIONS, RESERVE, rehearsal_round, rehearse
@@ -64,14 +67,19 @@ class Adaptive:
     def recommend(self, state: State) -> Recommendation:
         require_completed(state)
         require_surface(cells(state.table)[0])
+        state = replace(state, space=_as_tried(state))
         costs = learn_costs(state)
         model = JointModel(state, costs)
         decision = decide(model, costs, state.target)
         config = configure(decision.options, decision.row, state.space, final=True)
         loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
         ideal = Outlook(model, costs, decision.best, state.target).optimum(state.target)
-        size, sizes = ideal.parameters, ideal.parameters_interval
-        notes = *size_notes(size, state.space), *edge_notes(config, state.space)
+        size, allowed = (
+            ideal.parameters,
+            np.clip(ideal.parameters_interval, *state.space.size_range),
+        )
+        sizes = min(float(allowed[0]), config.parameters), max(float(allowed[1]), config.parameters)
+        notes = *size_notes(size, state.space), *edge_notes(config, state.space), *_left_out(model)
         return Recommendation(
             config,
             loss,
@@ -85,12 +93,28 @@ class Adaptive:
         )
 
 
+def _as_tried(state: State) -> Space:
+    """A rate or batch that no run has varied stays as it was, since only priors would move it."""
+
+    def only(tried: Array | None, allowed: Sequence[float] | None) -> float | None:
+        values = np.empty(0) if tried is None else np.unique(tried[tried > 0])
+        return float(values[0]) if len(values) == 1 and len(set(allowed or ())) > 1 else None
+
+    space, table = state.space, state.table
+    batch = only(table.batch_size, space.batch_sizes)
+    return space.pinned(only(table.learning_rate, space.learning_rates), round(batch or 0))
+
+
+def _left_out(model: JointModel) -> list[str]:
+    count = sum(model.used.set_aside.get(reason, 0) for reason in (FAR_OFF, DIVERGED))
+    return [f"Runs left out as diverged or too far off the law: {count}."] if count else []
+
+
 def _reason(decision: Decision, aim: str) -> str:
     if not len(decision.model.used):
         return "Cheap runs spread over the settings, to find which matter before more is risked."
     loss, low, high = (float(value[0]) for value in decision.model.forecast(decision.best))
     return (
         f"The best guess was {format_count(decision.best.parameters[0])} parameters at loss "
-        f"{loss:.3f} ± {(high - low) / 2:.3f}, and these runs do most, for their cost, to settle "
-        f"the {aim}."
+        f"{loss:.3f} ± {(high - low) / 2:.3f}, so these runs aim to settle the {aim}."
     )

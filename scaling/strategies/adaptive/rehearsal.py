@@ -39,4 +39,5 @@ def rehearsal_round(state: State) -> Proposal | None:
     costs = learn_costs(state)
     model = JointModel(state, costs)
     configs = rehearse(state, [decide(model, costs, state.target, c) for c in CAUTIONS])
+    configs = tuple(c for c in configs if state.space.reservation(c) <= state.remaining)
     return Proposal(configs, REASON) if configs else None
