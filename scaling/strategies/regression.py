@@ -126,6 +126,11 @@ class Posterior:
         self._x, self._extra_noise = x, doubt**2
         self._kernels = np.array([part.kernel(self._points, self._points) for part in self._smooth])
         self._noises = np.array([self._points.remoteness ** (2 * p.growth) for p in self._noisy])
+        if start is not None:  # Doubt from the first the runs that a robust start missed by far.
+            misses = y - form(start, x)[0]
+            typical = np.median(np.abs(misses)) if len(y) else 0.0
+            scatter = self._noise() + (1.48 * typical) ** 2
+            self.weights = (TAIL + 1) / (TAIL + 1 + misses**2 / scatter)
         for _ in range(PASSES if len(y) else 0):
             self._fit_constants(y)
             self._fit_amplitudes(y)

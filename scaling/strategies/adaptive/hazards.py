@@ -20,8 +20,8 @@ _PRICES = np.random.default_rng(0).lognormal([0, 0, -1], [0, 1.5, 2], (100, 3))
 HEADROOM = 4.0
 """With no crash seen, capacity is taken to lie within this many e-folds of what has fitted."""
 CLIFF_WIDTH = 0.1
-MISLABELLED = 0.02
-"""The chance that a run fails, or survives, for reasons other than its rate."""
+MISLABELLED = (0.01, 0.08)
+"""The chance that a run fails for reasons other than its rate: on a calm or a spiky service."""
 OUTDONE = 1.3
 """A loss this many times that of two runs with no advantage but a lower rate means divergence."""
 
@@ -41,8 +41,9 @@ class Cliff:
     """The chance of divergence. Rows are: log of rate over best rate, size and token offsets."""
 
     def __init__(self, rows: Array, diverged: Mask) -> None:
-        chance = MISLABELLED + (1 - 2 * MISLABELLED) * self._beyond(rows)
-        evidence = np.log(np.where(diverged, chance, 1 - chance)).sum(1)
+        beyond, slips = self._beyond(rows), np.array(MISLABELLED)[:, None, None]
+        chance = slips + (1 - slips - MISLABELLED[0]) * beyond
+        evidence = np.logaddexp.reduce(np.log(np.where(diverged, chance, 1 - chance)).sum(2))
         weights = np.exp(evidence - evidence.max())
         self._weights = weights / weights.sum()
 
