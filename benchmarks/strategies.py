@@ -1,5 +1,7 @@
 """The strategies' scores, as Markdown: `python -m benchmarks.strategies [SECTION]...`."""
 
+from dataclasses import replace
+
 import click
 
 from benchmarks import DATA
@@ -25,8 +27,14 @@ def adaptive(seeds: int | None, workers: int | None) -> None:
     full = evaluate(PAIR, WORLDS, seeds or 100, **options)
     print_markdown("Adaptive and isoflop", *scores_table(full))
     print_markdown("Adaptive less isoflop, on the same seeds", *paired_table(full))
+    in_flops = replace(full, scores=tuple(s for s in full.scores if s.world != "queue"))
+    for title, (header, rows) in (
+        ("The worlds that count FLOPs", scores_table(in_flops)),
+        ("The same, paired", paired_table(in_flops)),
+    ):
+        print_markdown(title, header, [row for row in rows if row[0] == OVERALL])
     half = evaluate("adaptive", WORLDS, seeds or 100, budget_shares=[0.5], **options)
-    header = "World", "Waste of adaptive at half", "Waste of isoflop at full", "CPU ratio at full"
+    header = ["World", "Waste of adaptive at half", "Waste of isoflop at full", "CPU ratio at full"]
     rows = [
         (
             world,

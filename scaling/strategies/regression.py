@@ -36,6 +36,8 @@ class Form:
 
     priors: Priors
     formula: Callable[[SimpleNamespace, Array], Array]
+    trust: float = 1.0
+    """The first guess at each discrepancy `of_law` is divided by this."""
 
     def constants(self, z: Array) -> SimpleNamespace:
         """Constants from rows of standardised offsets."""
@@ -63,6 +65,7 @@ class Discrepancy:
     lengths: Mapping[int, float]
     growth: float = 0.0
     """The amplitude at a run is multiplied by the run's remoteness to this power."""
+    of_law: bool = False
 
     def kernel(self, a: Points, b: Points) -> Array:
         """Rational quadratic, which allows structure on several scales."""
@@ -119,7 +122,8 @@ class Posterior:
         start: Array | None = None,
     ) -> None:
         self.form, self._parts, self._locate = form, discrepancies, locate
-        self.amplitudes = np.array([part.amplitude for part in discrepancies])
+        self._guesses = np.array([p.amplitude / form.trust**p.of_law for p in discrepancies])
+        self.amplitudes = self._guesses
         self.weights = np.ones(len(y))
         self.z = np.zeros((1, len(form.priors))) if start is None else start
         self._points = locate(x)
@@ -213,7 +217,7 @@ class Posterior:
         values, jacobians = self.form.linearise(self.z, self._x)
         linear = jacobians[0].T @ jacobians[0]
         offsets = y - values[0] + self.z[0] @ jacobians[0]
-        guesses, smooth = np.array([part.amplitude for part in self._parts]), self._is_smooth
+        guesses, smooth = self._guesses, self._is_smooth
         for _ in range(AMPLITUDE_STEPS):
             whiten = _whitener(self._covariance() + linear)
             precision = whiten.T @ whiten

@@ -31,6 +31,14 @@ PLAIN: Priors = {
     "log_headroom": (0.0, 1.2),
 }
 """Long runs of large models, where only the coupled law and the bowls are left."""
+ADDITIVE: Priors = {
+    "log_coupling": (0.0, 0.0),
+    "alpha_drift": (0.0, 0.0),
+    "beta_drift": (0.0, 0.0),
+    "log_headroom": (1.5, 0.1),
+}
+ADDITIVE_TRUST = 5.0
+"""One prior takes the textbook law to be nearly exact. Real tables soon rule it out."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,7 @@ def loss_forms(anchor: Anchor) -> dict[str, Form]:
         "ordinary": {},
         "doubtful": {name: (mean, DOUBT * spread) for name, (mean, spread) in ordinary.items()},
         "plain": PLAIN,
+        "additive": PLAIN | ADDITIVE,
         "floorless": _floorless(anchor),
     }
     if anchor.tuned >= {Feature.RATE, Feature.BATCH}:
@@ -66,6 +75,7 @@ def loss_forms(anchor: Anchor) -> dict[str, Form]:
         label: Form(
             {name: change.get(name, usual) for name, usual in ordinary.items()},
             lambda constants, x: _log_loss(constants, x, anchor),
+            ADDITIVE_TRUST if label == "additive" else 1.0,
         )
         for label, change in changes.items()
     }

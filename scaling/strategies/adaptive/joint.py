@@ -22,11 +22,11 @@ LEVEL = len(Feature)
 DISCREPANCIES = (
     Discrepancy(0.002, {}),
     Discrepancy(0.0005, {}, growth=1.5),
-    Discrepancy(0.005, {SIZE: 2.5, TOKENS: 2.5}),
-    Discrepancy(0.001, {SIZE: 1.5, TOKENS: 1.5}, growth=2.0),
+    Discrepancy(0.005, {SIZE: 2.5, TOKENS: 2.5}, of_law=True),
+    Discrepancy(0.001, {SIZE: 1.5, TOKENS: 1.5}, growth=2.0, of_law=True),
     Discrepancy(0.001, {SIZE: 4.0, TOKENS: 4.0, RATE: 0.8, BATCH: 1.5}, growth=1.0),
     Discrepancy(0.001, {SIZE: 4.0, TOKENS: 4.0, ASPECT: 1.0, HEAD: 1.2}, growth=1.0),
-    Discrepancy(0.001, {LEVEL: 0.2}, growth=1.0),
+    Discrepancy(0.001, {LEVEL: 0.2}, growth=1.0, of_law=True),
     Discrepancy(0.0004, {TOKENS: 3.0, BATCH: 3.0, RATE: 0.2}, growth=1.0),
 )
 """Amplitudes are in log loss and only first guesses. Lengths are in natural logs."""
