@@ -179,7 +179,7 @@ def best_time(job: Callable[..., object], repeats: int, *arguments: int) -> floa
 
 
 @click.command(help=__doc__)
-@click.option("--seed", default=20_000)
+@click.option("--seed", default=30_000)
 @click.option("--repeats", default=2, help="The best of this many is shown.")
 def main(seed: int, repeats: int) -> None:
     with TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ from simulator.evaluation.tables import cell, paired_table, scores_table
 from simulator.worlds import WORLDS
 from simulator.worlds.replay import BUDGET_SHARE
 
-FRESH = 10_000
+FRESH = 20_000
 """Strategies are tuned on seeds below this one, and reported from it on."""
 PAIR = ("adaptive", "isoflop")
 

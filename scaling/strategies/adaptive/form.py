@@ -135,9 +135,9 @@ def _ordinary(anchor: Anchor) -> Priors:
         floor = min(math.log(FLOOR_SHARE * math.log(anchor.vocab_size)), anchor.level - 0.2)
     priors = {
         "balance": (0.0, 1.0),
-        "log_alpha": (math.log(0.33), 0.25),
-        "log_beta": (math.log(0.33), 0.25),
-        "log_coupling": (math.log(0.85), 0.3),
+        "log_alpha": (math.log(0.31), 0.25),
+        "log_beta": (math.log(0.31), 0.25),
+        "log_coupling": (math.log(0.7), 0.35),
         "alpha_drift": (0.0, 0.006),
         "beta_drift": (0.0, 0.006),
         "log_floor": (floor, 0.3),

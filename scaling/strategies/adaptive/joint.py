@@ -36,6 +36,8 @@ SHOULDER, SHOULDER_DOUBT = 0.4, 0.15
 """Runs short of steps kink this far below the ceiling. Chosen on the FLOPs API's replies."""
 TOO_GOOD = 0.6
 """A loss under this share of the next few lowest is a slip."""
+DRIFT = 0.0025
+"""Error in log loss, for each factor e beyond the runs, that no fit to them can reveal."""
 MOST_SATURATED = 30
 MOST_ROWS = 400
 """The regression is cubic in the rows, so larger tables are thinned."""
@@ -103,7 +105,9 @@ class JointModel:
     def forecast(self, runs: Runs) -> Band:
         """The loss that each run would report, and its interval."""
         x = self.features(runs)
-        mean, half = self.mixture.mean(x), Z * self.mixture.deviation(x)
+        largest = (self.used.parameters * self.used.tokens).max(initial=1.0)
+        reach = np.log(runs.parameters * runs.tokens / largest).clip(0)
+        mean, half = self.mixture.mean(x), Z * np.hypot(self.mixture.deviation(x), DRIFT * reach)
         return Band(np.exp(mean), np.exp(mean - half), np.exp(mean + half))
 
     def risk(self, runs: Runs, caution: float = 1.0) -> Array:
