@@ -71,6 +71,8 @@ class Fit:
     resamples: int
     seed: int
     recipe: Recipe = field(default=Recipe(), repr=False)
+    origin: Fit | None = field(default=None, repr=False)
+    """A fit of the same runs by another law, whose work this one shares."""
 
     def optimum(self, flops: float) -> Optimum:
         found = self.frontier([flops])
@@ -174,19 +176,17 @@ class Fit:
         found: dict[Law, Fit] = {}
         for law in get_args(Law):
             with suppress(NotIdentifiedError):
-                if law != self.law and (other := replace(self, law=law)).estimate:
+                if law != self.law and (other := self._with_law(law)).estimate:
                     found[law] = other
         return found
 
     @cached_property
     def backtest(self) -> Backtest | None:
         """This law's record on the table's largest runs. None if too few are far below them."""
-        small, large = split(self.runs)
         with suppress(NotIdentifiedError):
-            if len(small):
-                runs, additive = _screen(small, self.penalty)
-                earlier = replace(self, runs=runs, table=small, additive=additive)
-                return score(small, large, earlier.forecast(large))
+            if self._earlier:
+                earlier, large = self._earlier
+                return score(earlier.table, large, earlier._with_law(self.law).forecast(large))
         return None
 
     @cached_property
@@ -194,12 +194,28 @@ class Fit:
         """Laws for the best `learning_rate` and `batch_size`, where the table sweeps them."""
         return fit_setting_laws(self.table)
 
+    def _with_law(self, law: Law) -> Fit:
+        return replace(self, law=law, origin=self)
+
+    @cached_property
+    def _earlier(self) -> tuple[Fit, Runs] | None:
+        """A fit of the backtest's small runs, and the large runs that it is to forecast."""
+        if self.origin:
+            return self.origin._earlier
+        small, large = split(self.runs)
+        if not len(small):
+            return None
+        runs, additive = _screen(small, self.penalty)
+        return replace(self, runs=runs, table=small, additive=additive), large
+
     @property
     def _plain(self) -> Additive:
         return self.additive or _fit_plain(self.runs, self.penalty)  # The second says why not.
 
     @cached_property
     def _auto(self) -> SurfaceEstimate:
+        if self.origin:
+            return self.origin._auto
         blend = self.blend
         return SurfaceEstimate(
             self.runs,

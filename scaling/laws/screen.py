@@ -4,12 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaling.errors import NotIdentifiedError
-from scaling.runs.table import Mask, Runs
+from scaling.runs.table import Runs
 from scaling.units import format_count
 
 DIVERGED = 1.5
 """A run has diverged if its loss is this many times what its size and tokens should give."""
-OUTDONE, GRID = 1.05, 128
 FEWEST_RUNS, FEWEST_VALUES = 6, 3
 DISTINCT = 0.02
 """Logs of sizes, tokens or their ratios that lie closer than this count as one value."""
@@ -36,25 +35,7 @@ def well_tuned(runs: Runs) -> Runs:
     for column in runs.learning_rate, runs.batch_size:
         if column is not None:
             mistuned |= np.abs(column - column[best]) > 0
-    runs = runs.without(diverged, "diverged").without(mistuned[~diverged], "badly tuned")
-    varied = any(
-        c is not None and np.ptp(np.nan_to_num(c)) for c in (runs.learning_rate, runs.batch_size)
-    )
-    return runs.without(_outdone(runs), "badly tuned") if varied else runs
-
-
-def _outdone(runs: Runs) -> Mask:
-    """Runs with a clearly higher loss than one with no more parameters or tokens, on a grid."""
-    cell = tuple(
-        ((logs - logs.min()) / (np.ptp(logs) or 1) * (GRID - 1)).round().astype(int)
-        for logs in (np.log(runs.parameters), np.log(runs.tokens))
-    )
-    best = np.full((GRID, GRID), np.inf)
-    # One slip of the pen must not condemn every larger run.
-    credible = runs.loss * DIVERGED > np.sort(runs.loss)[min(2, len(runs) - 1)]
-    np.minimum.at(best, cell, np.where(credible, runs.loss, np.inf))
-    beaten: Mask = runs.loss > OUTDONE * np.minimum.accumulate(np.minimum.accumulate(best), 1)[cell]
-    return beaten
+    return runs.without(diverged, "diverged").without(mistuned[~diverged], "badly tuned")
 
 
 def require_surface(runs: Runs) -> None:
