@@ -1,6 +1,6 @@
 """Sweep a real tiny language model, predict a run of 5× the sweep's budget, and train that run.
 
-It takes about eight minutes of one core. `--python` names an interpreter that has torch.
+It takes about six minutes of one core. `--python` names an interpreter that has torch.
 """
 
 import sys
