@@ -18,14 +18,13 @@ from scaling.cli.common import (
     print_table,
     seed_option,
 )
-from scaling.report.describe import describe_set_aside, describe_units
+from scaling.report.describe import OPTIMUM_HEADER, describe_set_aside, describe_units
 from scaling.units import format_count, format_flops
 
 if TYPE_CHECKING:
     from scaling.laws import Fit
 
 MOST_FORECASTS_SHOWN = 50
-SIZE_ROLES = "parameters", "tokens", "flops"
 
 
 @click.command(context_settings={"show_default": True})
@@ -91,9 +90,9 @@ def fit(
 def _read_wanted(path: Path, columns: dict[str, str]) -> Any:
     """The file to forecast may use the table's column names or the usual ones."""
     from scaling.errors import InputError
-    from scaling.runs.load import load_runs
+    from scaling.runs.load import SIZES, load_runs
 
-    sizes = {role: name for role, name in columns.items() if role in SIZE_ROLES}
+    sizes = {role: name for role, name in columns.items() if role in SIZES}
     try:
         return load_runs(path, sizes, need_loss=False)
     except InputError:
@@ -125,7 +124,7 @@ def _print(fitted: Fit, summary: dict[str, Any]) -> None:
         click.echo(f"At a bound, so these runs do not determine: {', '.join(stuck)}.")
     click.echo("MSE {mse:.3g}, R² {r2:.4f}.\n".format(**summary["diagnostics"]))
     print_table(
-        ("FLOPs", "Parameters", "90% interval", "Tokens", "Loss", "90% interval"),
+        ("FLOPs", *OPTIMUM_HEADER),
         (
             (
                 format_flops(best["flops"]),

@@ -22,13 +22,15 @@ def default_targets(fit: Fit) -> list[float]:
 def summarise(fit: Fit, targets: Sequence[float], wanted: Any = None) -> dict[str, Any]:
     """The optima at `targets`, forecasts of the runs in `wanted`, and the diagnostics."""
     forecasts = [] if wanted is None else np.transpose(fit.forecast(wanted)).tolist()
+    answer = _answer(fit, targets)
+    for best in answer["optima"]:
+        best.update(_best_settings(fit, best["parameters"], best["tokens"]))
     return {
         "runs": len(fit.runs),
         "set_aside": dict(fit.runs.set_aside),
         "method": fit.law,
         "description": describe(fit),
-        **_answer(fit, targets),
-        "optima": [_tuned(fit, flops) for flops in targets],
+        **answer,
         "at_bounds": fit.at_bounds,
         "standard_errors": fit.standard_errors,
         "forecasts": [{"loss": loss, "loss_interval": ends} for loss, *ends in forecasts],
@@ -71,12 +73,11 @@ def _answer(fit: Fit, targets: Sequence[float]) -> dict[str, Any]:
     }
 
 
-def _tuned(fit: Fit, flops: float) -> dict[str, Any]:
-    best = fit.optimum(flops)
-    found = asdict(best)
+def _best_settings(fit: Fit, parameters: float, tokens: float) -> dict[str, Any]:
+    found: dict[str, Any] = {}
     for name, law in fit.settings.items():
-        found[name] = law(best.parameters, best.tokens)
-        found[f"{name}_interval"] = law.interval(best.parameters, best.tokens)
+        found[name] = law(parameters, tokens)
+        found[f"{name}_interval"] = law.interval(parameters, tokens)
     return found
 
 

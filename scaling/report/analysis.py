@@ -15,7 +15,7 @@ from scaling.laws.fitting import Law, Optimum, fit
 from scaling.laws.screen import FEWEST_RUNS
 from scaling.report.plots import Mark, Subject
 from scaling.runs.table import Array, Runs
-from scaling.strategies.adaptive.joint import JointModel
+from scaling.strategies.adaptive.joint import SATURATED, JointModel
 from scaling.strategies.adaptive.options import realise
 from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.base import State
@@ -68,7 +68,7 @@ class Analysis:
     @cached_property
     def subject(self) -> Subject:
         used = self.model.used
-        runs = used.without(self.model.saturated(np.log(used.loss)), "near the ceiling")
+        runs = used.without(self.model.saturated(np.log(used.loss)), SATURATED)
         target, unit = self.state.target, self.state.space.unit
         config, truth = self.answer.config, self.result.truth
         marks = [Mark("recommended", target, config.parameters, config.tokens, self.answer.loss)]

@@ -12,6 +12,7 @@ from scaling.report.analysis import FLAT, Analysis
 from scaling.report.document import Block, Bullets, Plots, Table, Text
 from scaling.report.risks import risks
 from scaling.runs.record import Run, Status
+from scaling.strategies.adaptive.joint import SATURATED
 from scaling.units import format_cost, format_count, format_flops, transformer_parameters
 
 MOST_ROWS = 250
@@ -94,7 +95,7 @@ def _law(analysis: Analysis) -> Iterator[Block]:
         f"{len(subject.runs):,} runs{describe.describe_set_aside(subject.runs)}, and gives "
         f"{describe.describe_constants(model.constants)} before those terms."
     )
-    if "near the ceiling" in subject.runs.set_aside:
+    if SATURATED in subject.runs.set_aside:
         yield Text(
             f"Runs near the ceiling, with losses above {np.exp(model.anchor.ceiling):.2f}, have "
             "barely begun to learn."

@@ -60,7 +60,7 @@ def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:
 
 def legend(figure: Figure) -> None:
     """Below the plot, where it covers no data."""
-    if not figure.legends and (count := len(figure.axes[0].get_legend_handles_labels()[0])):
+    if count := len(figure.axes[0].get_legend_handles_labels()[0]):
         figure.legend(loc="outside lower center", ncols=min(count, 4 if count <= 8 else 5))
 
 

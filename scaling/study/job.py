@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,7 +32,6 @@ def open_study(
     seed: int | None = None,
     variant: str | None = None,
     dry_run: bool = False,
-    watch: Callable[[Study], None] = lambda study: None,
 ) -> Iterator[Study]:
     """A study on disk. What is not given comes from the folder's ledger, then from the defaults.
 
@@ -54,7 +53,7 @@ def open_study(
         if dry_run and (folder / FILE_NAME).is_file():
             shutil.copy(folder / FILE_NAME, scratch)
         place = scratch if dry_run else folder
-        with Study(service, place, budget=budget, target=target, seed=seed, watch=watch) as study:
+        with Study(service, place, budget=budget, target=target, seed=seed) as study:
             yield study
 
 

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from scaling.errors import ScalingError
+from scaling.laws.power import r_squared
 from scaling.runs.record import Status
 from scaling.strategies.base import Recommendation, Strategy
 from scaling.strategies.registry import load_strategy
@@ -95,14 +96,12 @@ def _judge(recommendation: Recommendation, world: World, score: Score) -> Score:
         raise ValueError("the predicted or the true loss is not a finite number")
     low, high = recommendation.loss_interval
     smallest, largest = recommendation.parameters_interval
-    r_squared = None
+    explained = None
     if isinstance(world, ReplayWorld) and recommendation.model and np.ptp(world.held_out.loss):
-        forecast, actual = (
-            recommendation.model.forecast(world.space.final_table)[0],
-            world.held_out.loss,
-        )
-        r_squared = float(1 - np.mean((forecast - actual) ** 2) / actual.var())
-        if not math.isfinite(r_squared):
+        actual = world.held_out.loss
+        forecast = recommendation.model.forecast(world.space.final_table)[0]
+        explained = r_squared(actual, forecast - actual)
+        if not math.isfinite(explained):
             raise ValueError("a forecast of a held-out run is not a finite number")
     return replace(
         score,
@@ -113,5 +112,5 @@ def _judge(recommendation: Recommendation, world: World, score: Score) -> Score:
         coverage=bool(low <= truth.loss <= high),
         size_coverage=bool(smallest <= truth.best.parameters <= largest),
         fits=bool(truth.fits),
-        r_squared=r_squared,
+        r_squared=explained,
     )

@@ -25,10 +25,9 @@ ROW = query_fields(CONFIG) | {"loss": LOSS}
 
 
 @pytest.fixture
-def api():
-    with responses.RequestsMock() as mock:
-        mock.get(f"{URL}/budget", status=404, json={"detail": "Not Found"})
-        yield mock
+def api(api):
+    api.get(f"{URL}/budget", status=404, json={"detail": "Not Found"})
+    return api
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 import requests
-import responses
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,19 +19,6 @@ from scaling.services.secret import MASK, Secret
 URL, KEY = "http://service.test", "ssh-rsa MARKER0123+abc/def456== me@laptop"
 USED = f"{URL}/total_flops_used"
 BUDGET = {"used_seconds": 0, "remaining_seconds": 600, "total_budget_seconds": 600}
-
-
-@pytest.fixture
-def api(monkeypatch):
-    for name in KEY_VARIABLES:
-        monkeypatch.delenv(name, raising=False)
-    with responses.RequestsMock() as mock:
-        yield mock
-
-
-@pytest.fixture
-def pauses():
-    return []
 
 
 @pytest.fixture

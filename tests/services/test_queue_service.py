@@ -39,17 +39,6 @@ def exchanges(data):
 
 
 @pytest.fixture
-def api():
-    with responses.RequestsMock() as mock:
-        yield mock
-
-
-@pytest.fixture
-def pauses():
-    return []
-
-
-@pytest.fixture
 def service(api, pauses):
     api.get(f"{URL}/budget", status=401)
     api.get(f"{URL}/budget", json=BUDGET)

@@ -15,6 +15,7 @@ from scaling.runs.table import Array
 from scaling.services.space import USUAL_HEAD_DIM
 from scaling.strategies.features import Feature
 from scaling.strategies.regression import Form, Priors
+from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 FLOOR_SHARE = 0.18
 """Published floors for web text, 1.7 to 2 nats, are this share of an untrained model's loss."""
@@ -128,7 +129,11 @@ def _short(anchor: Anchor) -> Priors:
 
 def _ordinary(anchor: Anchor) -> Priors:
     # In published fits the floor is about half the loss at 1e17 FLOPs, and three quarters at 1e21.
-    log_flops = math.log(6) + anchor.centre[Feature.SIZE] + anchor.centre[Feature.TOKENS]
+    log_flops = (
+        math.log(FLOPS_PER_PARAMETER_TOKEN)
+        + anchor.centre[Feature.SIZE]
+        + anchor.centre[Feature.TOKENS]
+    )
     odds = math.exp(np.clip(0.13 * (log_flops - math.log(1e17)), -1, 1.5))
     floor = anchor.level + math.log(odds / (1 + odds))
     if anchor.vocab_size:
@@ -214,7 +219,7 @@ def _log_reducible(c: SimpleNamespace, size: Array, tokens: Array) -> Array:
 def _log_loss(c: SimpleNamespace, x: Array, anchor: Anchor) -> Array:
     offset = x - anchor.centre
     size, tokens, batch = (offset[:, f] for f in (Feature.SIZE, Feature.TOKENS, Feature.BATCH))
-    n, d, lost = size, tokens, np.zeros(1)
+    n, d = size, tokens
     if anchor.vocab_size:
         embedding = anchor.vocab_size * np.exp(x[:, Feature.WIDTH] - x[:, Feature.SIZE])
         n = n + np.log1p(np.exp(c.log_embedding_worth) * embedding)

@@ -11,10 +11,10 @@ from scaling.strategies.adaptive.form import Anchor, best_rate, loss_forms
 from scaling.strategies.adaptive.hazards import Cliff, Memory, outdone
 from scaling.strategies.adaptive.mixture import REMOTE, Guide, Mixture
 from scaling.strategies.base import State
-from scaling.strategies.costs import Costs
+from scaling.strategies.costs import USUAL_TOKENS_PER_PARAMETER, Costs
 from scaling.strategies.features import Feature, features
 from scaling.strategies.regression import Belief, Discrepancy
-from scaling.units import Z
+from scaling.units import FLOPS_PER_PARAMETER_TOKEN, Z
 
 SIZE, TOKENS, RATE, BATCH, WIDTH, ASPECT, HEAD = Feature
 LEVEL = len(Feature)
@@ -43,7 +43,7 @@ MOST_ROWS = 400
 """The regression is cubic in the rows, so larger tables are thinned."""
 PLATEAU = 0.66
 """Short runs linger near the loss of word frequencies, about this share of an untrained model's."""
-FAR_OFF, DIVERGED = "far off the law", "diverged"
+FAR_OFF, DIVERGED, SATURATED = "far off the law", "diverged", "near the ceiling"
 TYPICAL_LOSS = 4.0
 
 
@@ -152,8 +152,9 @@ def _plausible(table: Runs) -> Runs:
 def _anchor(state: State, costs: Costs, table: Runs) -> Anchor:
     space, cost = state.space, ANCHOR_SHARE * state.budget
     size = costs.usual_size(cost)
-    tokens = 20 * size
-    usual = Runs(*np.array([[size], [tokens], [6 * size * tokens], [np.nan]]))
+    tokens = USUAL_TOKENS_PER_PARAMETER * size
+    flops = FLOPS_PER_PARAMETER_TOKEN * size * tokens
+    usual = Runs(*np.array([[size], [tokens], [flops], [np.nan]]))
     centre, tuned = features(usual)[0], set()
     known = features(space.pool_table if space.pool else table)
     for feature, allowed in (RATE, space.learning_rates), (BATCH, space.batch_sizes):
@@ -184,7 +185,7 @@ def _thin(table: Runs, ceiling: float) -> Runs:
     table = table.take(np.lexsort((table.loss, table.parameters, table.flops)))
     # Each saturated run counts for little, but hundreds would still bend the trends.
     high = np.log(table.loss) > ceiling
-    table = table.without(high & (np.cumsum(high[::-1])[::-1] > MOST_SATURATED), "near the ceiling")
+    table = table.without(high & (np.cumsum(high[::-1])[::-1] > MOST_SATURATED), SATURATED)
     if len(table) <= MOST_ROWS:
         return table
     log_loss = np.log(table.loss)
