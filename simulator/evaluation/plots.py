@@ -67,6 +67,5 @@ def _draw(axes: Axes, x: Sequence[float], rows: Sequence[Summary], name: str, st
 
 
 def _label(text: str) -> str:
-    """The end of a long name, with nothing that matplotlib would read as mathematics."""
-    short = text if len(text) <= LONGEST_LABEL else "…" + text[1 - LONGEST_LABEL :]
-    return short.replace("$", r"\$")
+    """The end of a long name."""
+    return text if len(text) <= LONGEST_LABEL else "…" + text[1 - LONGEST_LABEL :]

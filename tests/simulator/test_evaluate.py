@@ -6,10 +6,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import pytest
+from matplotlib.backends.backend_agg import RendererAgg
 
 import simulator
 from scaling.errors import InputError
 from scaling.strategies.base import Proposal, Recommendation
+from simulator.evaluation.plots import write_plots
 from simulator.evaluation.summary import Evaluation
 from simulator.evaluation.trial import Score
 
@@ -155,3 +157,14 @@ def test_the_command_prints_json_and_writes_plots(cli, tmp_path, monkeypatch):
     assert report == json.loads((tmp_path / "out" / "evaluation.json").read_text())
     assert {path.name for path in (tmp_path / "out").glob("*.png")} == {"scores.png", "budget.png"}
     assert "Against isoflop" in cli(*words, "--workers", 1).stdout
+
+
+def test_plots_show_a_name_with_dollar_signs_as_it_is(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(
+        RendererAgg, "draw_text", lambda *a, ismath, **_: drawn.append((a[4], ismath))
+    )
+    scores = simulator.evaluate("isoflop", seeds=1, workers=1).scores
+    renamed = tuple(replace(score, strategy="$x^$") for score in scores)
+    write_plots(Evaluation(renamed, "$x^$"), tmp_path)
+    assert ("$x^$", False) in drawn
