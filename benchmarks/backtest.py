@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
+from scaling import fit
 from scaling.errors import NotIdentifiedError
-from scaling.laws import fit
-from scaling.laws.auto import Recipe
-from scaling.laws.backtest import score, split
+from scaling.model.auto import Recipe
+from scaling.model.backtest import score, split
 from scaling.runs.load import load_runs
 
 NINE = (

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
-from scaling.laws import fit
+from scaling import fit
 from scaling.laws.chinchilla import PENALTIES
 from scaling.runs.load import load_runs
 
@@ -62,8 +62,8 @@ def simple_scaling_laws(runs):
     """Its bare solver for one fit, and its public call for the refits."""
     import polars
     import simple_scaling_laws as peer
-    from simple_scaling_laws.fitting import fit_curve, parameter_bounds
     from simple_scaling_laws.laws import build_law
+    from simple_scaling_model.fitting import fit_curve, parameter_bounds
 
     law = build_law("separable-power", ["model_size__n"], ["dataset_size__d"])
     logs = np.log([runs.parameters, runs.tokens]).T

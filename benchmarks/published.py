@@ -2,7 +2,7 @@
 
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
-from scaling.laws import fit
+from scaling import fit
 
 PORIAN = {"kaplan": 0.835, "headflops": 0.706, "warmup": 0.602, "cosine": 0.571, "tuned": 0.497}
 

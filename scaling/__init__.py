@@ -6,7 +6,7 @@ from scaling.plugins import lazy_exports
 
 if TYPE_CHECKING:
     from scaling.errors import ScalingError as ScalingError
-    from scaling.laws.fitting import fit as fit
+    from scaling.model.fitting import fit as fit
     from scaling.report.write import write_report as write_report
     from scaling.runs.load import load_runs as load_runs
     from scaling.runs.record import Config as Config
@@ -43,7 +43,7 @@ _HOMES = {
     "Status": "runs.record",
     "Study": "study.loop",
     "Terms": "services.base",
-    "fit": "laws.fitting",
+    "fit": "model.fitting",
     "load_runs": "runs.load",
     "load_strategy": "strategies.registry",
     "open_service": "services.open",

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from scaling.cli.common import print_table
-from scaling.report.describe import describe_answer, describe_set_aside, describe_truth
+from scaling.model.words import describe_set_aside
+from scaling.report.describe import describe_answer, describe_truth
 from scaling.units import format_cost
 
 if TYPE_CHECKING:

@@ -18,11 +18,12 @@ from scaling.cli.common import (
     print_table,
     seed_option,
 )
-from scaling.report.describe import OPTIMUM_HEADER, describe_set_aside, describe_units
+from scaling.model.words import describe_set_aside, describe_units
+from scaling.report.describe import OPTIMUM_HEADER
 from scaling.units import format_count, format_flops
 
 if TYPE_CHECKING:
-    from scaling.laws import Fit
+    from scaling.model.fitting import Fit
 
 MOST_FORECASTS_SHOWN = 50
 
@@ -70,10 +71,10 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit a scaling law to a table of runs, and extrapolate it."""
-    from scaling import laws
-    from scaling.laws.summary import default_targets, summarise
+    from scaling.model import fitting
+    from scaling.model.summary import default_targets, summarise
 
-    fitted = laws.fit(source, **options)
+    fitted = fitting.fit(source, **options)
     targets = targets or default_targets(fitted)
     summary = summarise(fitted, targets, forecast and _read_wanted(forecast, options["columns"]))
     for warning in describe_units(fitted.runs):

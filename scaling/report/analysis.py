@@ -10,9 +10,9 @@ from typing import get_args
 import numpy as np
 
 from scaling.errors import NotIdentifiedError
-from scaling.laws.backtest import Backtest, score, split
-from scaling.laws.fitting import Law, Optimum, fit
 from scaling.laws.screen import FEWEST_RUNS
+from scaling.model.backtest import Backtest, score, split
+from scaling.model.fitting import LawName, Optimum, fit
 from scaling.report.plots import Mark, Subject
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.joint import SATURATED, JointModel
@@ -104,7 +104,7 @@ class Analysis:
         found: dict[str, Optimum | None] = {}
         if not self.is_own:
             found["the joint model of adaptive"] = self.outlook.optimum(self.state.target)
-        for law in get_args(Law):
+        for law in get_args(LawName):
             found[f"fit --law {law}"] = None
             with suppress(NotIdentifiedError):
                 fitted = fit(self.state.table, law=law)

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 from scaling.units import Interval, Unit, format_cost, format_count
 
 if TYPE_CHECKING:
-    from scaling.laws.backtest import Backtest
-    from scaling.laws.fitting import Optimum
+    from scaling.model.backtest import Backtest
+    from scaling.model.fitting import Optimum
     from scaling.runs.record import Config, Run
-    from scaling.runs.table import Runs
     from scaling.study.result import Result
 
 GREEK = {"alpha": "α", "beta": "β"}
@@ -88,22 +87,6 @@ def describe_optimum(best: Optimum) -> list[str]:
 
 def describe_constants(constants: Mapping[str, float]) -> str:
     return ", ".join(f"{GREEK.get(name, name)} = {value:.5g}" for name, value in constants.items())
-
-
-def describe_set_aside(runs: Runs) -> str:
-    """A clause to follow a count of runs; empty if none was set aside."""
-    parts = ", ".join(f"{count:,} {reason}" for reason, count in runs.set_aside.items())
-    return f" (set aside: {parts})" if parts else ""
-
-
-def describe_units(runs: Runs) -> list[str]:
-    """A warning, if the sizes look like millions or billions written without their unit."""
-    if min(runs.parameters.max(), runs.tokens.max()) >= 20_000:
-        return []
-    return [
-        f"The largest run has {runs.parameters.max():g} parameters and {runs.tokens.max():g} "
-        "tokens. If that means millions or billions, say so in the header, as in 'params (M)'."
-    ]
 
 
 def describe_backtest(test: Backtest | None) -> str:

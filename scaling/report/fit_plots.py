@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from scaling.laws.estimates import ProfileEstimate, tokens_for
-from scaling.laws.fitting import Fit
 from scaling.laws.isoflop import profiles
 from scaling.laws.power import FloorLaw
+from scaling.model.estimates import ProfileEstimate, tokens_for
+from scaling.model.fitting import Fit
 from scaling.report import plots
 from scaling.report.plots import MOST_POINTS, Mark, Subject
 from scaling.report.style import BLUE, GREEN, INK, RAMP, VERMILION, log_axes, panel

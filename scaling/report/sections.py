@@ -7,6 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from scaling.laws.power import r_squared
+from scaling.model.words import describe_set_aside
 from scaling.report import describe
 from scaling.report.analysis import FLAT, Analysis
 from scaling.report.document import Block, Bullets, Plots, Table, Text
@@ -54,9 +55,7 @@ def _answer(analysis: Analysis) -> Iterator[Block]:
 def _budget(analysis: Analysis) -> Iterator[Block]:
     state, unit, table = analysis.state, analysis.state.space.unit, analysis.state.table
     span = " to ".join(map(format_count, (table.parameters.min(), table.parameters.max())))
-    count = (
-        f"{len(table):,} completed runs{describe.describe_set_aside(table)} of {span} parameters"
-    )
+    count = f"{len(table):,} completed runs{describe_set_aside(table)} of {span} parameters"
     if analysis.result.terms is None:
         yield Text(f"The table holds {count}, which cost {format_cost(state.spent, unit)} in all.")
         return
@@ -92,7 +91,7 @@ def _law(analysis: Analysis) -> Iterator[Block]:
         f"with terms for short runs{', ' + settings if settings else ''}, and a smooth correction "
         "learned from the residuals. It is a Bayesian fit to log loss with heavy-tailed noise, "
         f"which trusts most the runs whose loss is nearest the target's. It uses "
-        f"{len(subject.runs):,} runs{describe.describe_set_aside(subject.runs)}, and gives "
+        f"{len(subject.runs):,} runs{describe_set_aside(subject.runs)}, and gives "
         f"{describe.describe_constants(model.constants)} before those terms."
     )
     if SATURATED in subject.runs.set_aside:

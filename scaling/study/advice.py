@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, ScalingError
-from scaling.report.describe import describe_set_aside, describe_units
+from scaling.model.words import describe_set_aside, describe_units
 from scaling.runs.load import load_progress, load_runs
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Runs

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scaling import fit
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.laws import fit
 
 SIZES, TOKENS = (
     g.ravel() for g in np.meshgrid(np.geomspace(1e7, 1e9, 6), np.geomspace(1e9, 1e11, 6))

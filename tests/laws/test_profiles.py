@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.interpolate import Akima1DInterpolator
 
+from scaling import fit
 from scaling.errors import NotIdentifiedError
-from scaling.laws import fit
 from scaling.laws.isoflop import akima_minimum, profile_minima
 from scaling.laws.power import fit_floor_law, fit_power_law
 from scaling.runs.load import load_runs

@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.backtest import NINE, table
 from benchmarks.published import comparisons
-from scaling.laws import fit
-from scaling.laws.backtest import score, split
+from scaling import fit
+from scaling.model.backtest import score, split
 
 pytestmark = pytest.mark.usefixtures("data")
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from scaling.laws.estimates import Band
+from scaling.model.estimates import Band
 from scaling.runs.record import Status
 from scaling.runs.table import Array, Mask, Runs
 from scaling.strategies.adaptive.form import Anchor, best_rate, loss_forms

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from scaling.laws.fitting import Optimum
+from scaling.model.fitting import Optimum
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.joint import JointModel
 from scaling.strategies.costs import Costs

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from scaling.errors import NotIdentifiedError
-from scaling.laws.auto import CLEAN_SCATTER
 from scaling.laws.isoflop import Minimum
 from scaling.laws.power import (
     EXPONENT_DOUBT,
@@ -22,6 +21,7 @@ from scaling.laws.power import (
     fit_power_law,
 )
 from scaling.laws.surface import Surfaces
+from scaling.model.auto import CLEAN_SCATTER
 from scaling.runs.table import Array, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, LEVEL, Z
 

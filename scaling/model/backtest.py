@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.laws.estimates import Band
 from scaling.laws.screen import cells
+from scaling.model.estimates import Band
 from scaling.runs.table import Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 

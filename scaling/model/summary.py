@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from scaling.laws.estimates import ProfileEstimate
-from scaling.laws.fitting import Fit
+from scaling.model.estimates import ProfileEstimate
+from scaling.model.fitting import Fit
 
 MOST_LEVELS = 24
 DEFAULT_REACHES = 10, 100, 1000

@@ -13,20 +13,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.laws.auto import Blend, Recipe, fit_blend
-from scaling.laws.backtest import Backtest, score, split
 from scaling.laws.chinchilla import BOUNDS, PENALTIES, Additive, Objective, fit_additive
-from scaling.laws.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
 from scaling.laws.isoflop import Method, Minimum, profile_minima
 from scaling.laws.power import r_squared
 from scaling.laws.screen import DIVERGED, require_surface, well_tuned
 from scaling.laws.surface import Points, Surfaces, scatter
-from scaling.laws.tuning import SettingLaw, fit_setting_laws
+from scaling.model.auto import Blend, Recipe, fit_blend
+from scaling.model.backtest import Backtest, score, split
+from scaling.model.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
+from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
 from scaling.units import Interval
 
-Law = Literal["auto", "chinchilla", "isoflop"]
+LawName = Literal["auto", "chinchilla", "isoflop"]
 
 RESAMPLES, MOST_RESAMPLES = 200, 100_000
 FLOPS_RANGE = 1.0, 1e60
@@ -46,7 +46,7 @@ class Optimum:
 
 
 @dataclass(frozen=True, eq=False)
-class Frontier:
+class Optima:
     """The optima at many computes."""
 
     flops: Array
@@ -59,7 +59,7 @@ class Frontier:
 class Fit:
     """A fitted law. Intervals and diagnostics are worked out when first asked for."""
 
-    law: Law
+    law: LawName
     runs: Runs = field(repr=False)
     """The runs that were fitted. Their `set_aside` counts the rest."""
     table: Runs = field(repr=False)
@@ -81,13 +81,13 @@ class Fit:
         intervals = ((float(band.low[0]), float(band.high[0])) for band in bands)
         return Optimum(float(flops), size, tokens, loss, *intervals)
 
-    def frontier(self, flops: ArrayLike) -> Frontier:
+    def frontier(self, flops: ArrayLike) -> Optima:
         at = np.atleast_1d(np.asarray(flops, dtype=float))
         if not ((at >= FLOPS_RANGE[0]) & (at <= FLOPS_RANGE[1])).all():
             raise InputError("Compute must lie between 1 and 1e60 FLOPs.")
         size = self.estimate.size_band(at)
         tokens = Band(*(tokens_for(at, end) for end in (size.value, size.high, size.low)))
-        return Frontier(at, size, tokens, self.estimate.best_loss_band(at))
+        return Optima(at, size, tokens, self.estimate.best_loss_band(at))
 
     def forecast(self, runs: Any) -> Band:
         """The loss of each run, and the low and high ends of its interval."""
@@ -171,10 +171,10 @@ class Fit:
         return r_squared(self.fitted[1], self.residuals)
 
     @cached_property
-    def others(self) -> dict[Law, Fit]:
+    def others(self) -> dict[LawName, Fit]:
         """The other laws that these runs identify."""
-        found: dict[Law, Fit] = {}
-        for law in get_args(Law):
+        found: dict[LawName, Fit] = {}
+        for law in get_args(LawName):
             with suppress(NotIdentifiedError):
                 if law != self.law and (other := self._with_law(law)).estimate:
                     found[law] = other
@@ -194,7 +194,7 @@ class Fit:
         """Laws for the best `learning_rate` and `batch_size`, where the table sweeps them."""
         return fit_setting_laws(self.table)
 
-    def _with_law(self, law: Law) -> Fit:
+    def _with_law(self, law: LawName) -> Fit:
         return replace(self, law=law, origin=self)
 
     @cached_property
@@ -241,7 +241,7 @@ class Fit:
 def fit(
     data: Any,
     *,
-    law: Law = "auto",
+    law: LawName = "auto",
     minimum: Method = "akima",
     objective: Objective = "huber",
     resamples: int = RESAMPLES,
@@ -252,7 +252,7 @@ def fit(
 
     Raises NotIdentifiedError, saying which runs to add, if the runs cannot determine it.
     """
-    for value, kind in (law, Law), (minimum, Method), (objective, Objective):
+    for value, kind in (law, LawName), (minimum, Method), (objective, Objective):
         if value not in get_args(kind):
             raise InputError(f"{value!r} is not one of {', '.join(get_args(kind))}.")
     if not 0 <= resamples <= MOST_RESAMPLES:

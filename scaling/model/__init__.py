@@ -1,0 +1,1 @@
+"""Laws fitted to runs: forecasts, optima, backtests, and checks that they make sense."""
