@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -78,7 +77,7 @@ def _show_plan(study: Study, strategy: Strategy, as_json: bool) -> None:
     later = schedule(study.state())[1:] if schedule and proposal else []
     if as_json:
         reason = proposal.reason if proposal else None
-        rows = [asdict(config) for config in configs]
+        rows = [config.values() for config in configs]
         print_json(plan | {"reason": reason, "first_round": rows, "later_rounds": later})
         return
     click.echo(proposal.reason + "\n" if proposal else "This study has nothing left to buy.")

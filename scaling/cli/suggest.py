@@ -1,7 +1,6 @@
 """`scaling suggest`: the planner, for people who launch their own runs."""
 
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -36,7 +35,7 @@ def suggest(
     )
     cost = sum(config.flops for config in proposal.configs)
     if as_json:
-        runs = [asdict(config) for config in proposal.configs]
+        runs = [config.values() for config in proposal.configs]
         print_json({"runs": runs, "cost": cost, "left": budget - cost, "reason": proposal.reason})
         return
     write_configs(proposal.configs, sys.stdout)

@@ -4,19 +4,17 @@ import csv
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, fields
 from typing import Any, Literal, TextIO
 
-from scaling.runs.record import Config, Run
+from scaling.runs.record import FIELDS, Config, Run
 
-CONFIG_COLUMNS = tuple(field.name for field in fields(Config))
 RESULT_COLUMNS = ("loss", "status", "cost", "seconds", "progress", "round", "ticket", "note")
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def record_row(run: Run) -> dict[str, Any]:
     """A run as one flat record of strict JSON values."""
-    row = asdict(run.config) | {name: getattr(run, name) for name in RESULT_COLUMNS}
+    row = run.config.values() | {name: getattr(run, name) for name in RESULT_COLUMNS}
     row["status"] = run.status.value
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -30,14 +28,16 @@ def write_records(runs: Sequence[Run], file: TextIO, format: Literal["csv", "jso
     if format == "json":
         file.write(json.dumps({"runs": rows}, indent=2, allow_nan=False) + "\n")
     else:
-        _write_csv((*CONFIG_COLUMNS, *RESULT_COLUMNS), rows, file)
+        own = sorted({name for run in runs for name in run.config.settings})
+        _write_csv((*FIELDS, *own, *RESULT_COLUMNS), rows, file)
 
 
 def write_configs(configs: Sequence[Config], file: TextIO) -> None:
     """Write runs to train as CSV, with the settings that they use and a loss to fill in."""
-    rows = [asdict(config) for config in configs]
-    settings = [name for name in CONFIG_COLUMNS[3:] if any(row[name] is not None for row in rows)]
-    _write_csv((*CONFIG_COLUMNS[:3], *settings, "loss"), rows, file)
+    rows = [config.values() for config in configs]
+    used = [name for name in FIELDS[3:] if any(row[name] is not None for row in rows)]
+    own = sorted({name for config in configs for name in config.settings})
+    _write_csv((*FIELDS[:3], *used, *own, "loss"), rows, file)
 
 
 def _write_csv(names: Sequence[str], rows: Iterable[Mapping[str, Any]], file: TextIO) -> None:

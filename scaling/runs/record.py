@@ -1,10 +1,48 @@
 """One training run: what was asked for, and what came of it."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from enum import StrEnum
+from typing import Any
+
+Value = float | str | bool
+"""What a setting may be."""
 
 
-@dataclass(frozen=True, slots=True)
+class OwnSettings(Mapping[str, Value]):
+    """An immutable, hashable mapping, in the order of its names."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        # NumPy's scalars become Python's, which JSON can hold.
+        self._values: dict[str, Value] = {
+            name: value.item() if hasattr(value, "item") else value
+            for name, value in sorted(values.items())
+        }
+
+    def __getitem__(self, name: str) -> Value:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._values.items()))
+
+    def __eq__(self, other: object) -> bool:
+        return self._values == (other._values if isinstance(other, OwnSettings) else other)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
 class Config:
     """A run to train. A field is None where the service has no such setting.
 
@@ -21,12 +59,40 @@ class Config:
     learning_rate: float | None = None
     max_seconds: float | None = None
     """The time limit, on services that charge by the second."""
+    settings: Mapping[str, Value] = OwnSettings({})
+    """The user's own settings. Any mapping will do, and is frozen."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.settings, OwnSettings):
+            if taken := sorted(self.settings.keys() & FIELDS):
+                raise ValueError(f"{taken[0]} is a field of Config, not one of its `settings`.")
+            object.__setattr__(self, "settings", OwnSettings(self.settings))
+
+    def __repr__(self) -> str:
+        # Stored studies of replayed tables are known by a hash of this text.
+        names = (*FIELDS, "settings") if self.settings else FIELDS
+        return f"Config({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
+    def values(self) -> dict[str, Any]:
+        """Every field, None where unused, then each own setting under its own name."""
+        return {name: getattr(self, name) for name in FIELDS} | dict(self.settings)
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Config:
+        """The inverse of `values`: any name that is not a field is an own setting."""
+        own = {name: value for name, value in values.items() if name not in FIELDS}
+        return cls(**{name: values[name] for name in FIELDS if name in values}, settings=own)
 
     @property
-    def sort_key(self) -> tuple[float, ...]:
+    def sort_key(self) -> tuple[Any, ...]:
         """Compute first, then size, then the rest."""
         rest = self.d_model, self.num_heads, self.batch_size, self.learning_rate, self.max_seconds
-        return self.flops, self.parameters, *(value or 0 for value in rest)
+        own = tuple((name, isinstance(v, str), v) for name, v in self.settings.items())
+        return self.flops, self.parameters, *(value or 0 for value in rest), own
+
+
+FIELDS = tuple(field.name for field in fields(Config) if field.name != "settings")
+"""The names that every configuration has."""
 
 
 class Status(StrEnum):

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from scaling.errors import InputError, LedgerError
-from scaling.runs.record import Config, Run, Status
+from scaling.runs.record import FIELDS, Config, Run, Status, Value
 from scaling.runs.table import COUNTS
 from scaling.services.base import Terms
 from scaling.services.space import Space
@@ -33,7 +33,6 @@ _SCHEMA = (
         round INTEGER NOT NULL)""",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-_CONFIG_FIELDS = tuple(field.name for field in fields(Config))
 _outcome = attrgetter("cost", "loss", "seconds", "progress", "note", "ticket", "round")
 
 
@@ -205,24 +204,26 @@ def read_study(folder: Path | str) -> Record:
 
 
 def _encode(value: Any) -> dict[str, Any]:
+    if isinstance(value, Config):
+        return value.values()
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def _key(config: Config) -> str:
     """JSON that is the same for equal configurations, whether a size is an int or a float."""
-    values = ((name, getattr(config, name)) for name in _CONFIG_FIELDS)
+    values = config.values().items()
     return json.dumps({name: _plain(value) for name, value in values if value is not None})
 
 
-def _plain(value: float) -> float:
+def _plain(value: Value) -> Value:
+    if isinstance(value, str | bool):
+        return value
     return int(value) if value % 1 == 0 and value < 1e15 else float(value)
 
 
 def _decode_config(values: dict[str, Any]) -> Config:
-    typed: dict[str, Any] = {
-        name: v if v is None or name in COUNTS else float(v) for name, v in values.items()
-    }
-    return Config(**typed)
+    reals = (name for name in FIELDS if name not in COUNTS and values.get(name) is not None)
+    return Config.from_values(values | {name: float(values[name]) for name in reals})
 
 
 def _decode_run(row: tuple[Any, ...]) -> Run:

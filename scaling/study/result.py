@@ -1,7 +1,7 @@
 """The outcome of a study or a prediction."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         answer, state = self.recommendation, self.state
-        config = asdict(answer.config)
+        config = answer.config.values()
         del config["max_seconds"]
         payload = {
             "runs": len(state.table),
@@ -62,5 +62,5 @@ class Result:
             payload["study"] = str(self.source)
         if self.truth:
             loss = self.truth.loss if self.truth.loss < float("inf") else None
-            payload["truth"] = asdict(self.truth) | {"loss": loss}
+            payload["truth"] = vars(self.truth) | {"loss": loss, "best": self.truth.best.values()}
         return payload

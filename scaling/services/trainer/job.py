@@ -9,12 +9,12 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from scaling.errors import LedgerError
-from scaling.runs.record import Config, Run, Status
+from scaling.runs.record import FIELDS, Config, Run, Status
 from scaling.services.space import Space
 from scaling.services.trainer.supervisor import (
     CONFIG,
@@ -50,7 +50,12 @@ def locked(path: Path, *, wait: bool = True, hand_over: bool = False) -> Iterato
 
 
 def ticket_of(config: Config) -> str:
-    values = [None if value is None else float(value) for value in astuple(config)]
+    """The name of a run's folder, by which a later study finds the run: it must never change."""
+    values: list[object] = [
+        (name, plain) if name in config.settings else plain
+        for name, value in config.values().items()
+        for plain in [value if value is None or isinstance(value, str) else float(value)]
+    ]
     return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
 
 
@@ -69,7 +74,7 @@ class Job:
     @classmethod
     def read(cls, folder: Path, space: Space) -> Job:
         values = _read_json(folder / CONFIG, "parameters", "tokens", "flops")
-        settings = {field.name: values.get(field.name) for field in fields(Config)}
+        settings = {name: values.get(name) for name in FIELDS}
         for name in "parameters", "tokens", "flops":
             settings[name] = float(values[name])
         return cls(folder, Config(**settings), space)  # type: ignore[arg-type]
@@ -77,7 +82,7 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """What the trainer is told."""
         config = self.config
-        values = {name: value for name, value in asdict(config).items() if value is not None}
+        values = {name: value for name, value in config.values().items() if value is not None}
         for name in "parameters", "tokens":
             if values[name] % 1 == 0:
                 values[name] = int(values[name])
