@@ -31,7 +31,10 @@ def load_runs(
     source: Any,
     columns: Mapping[str, str] | None = None,
     *,
+    where: Iterable[str] = (),
+    checkpoints: str = "last",
     need_loss: bool = True,
+    need_sizes: bool = True,
     allow_empty: bool = False,
 ) -> Runs:
     """Read runs from a path, a study's folder, a data frame, a dict of arrays or a Runs.
@@ -51,7 +54,14 @@ def load_runs(
         return runs
 
 
-def load_progress(source: Any, columns: Mapping[str, str] | None = None) -> tuple[Runs, Runs]:
+def load_progress(
+    source: Any,
+    columns: Mapping[str, str] | None = None,
+    *,
+    where: Iterable[str] = (),
+    checkpoints: str = "last",
+    need_sizes: bool = True,
+) -> tuple[Runs, Runs]:
     """The finished runs, and those still to finish or with a blank loss. Either may be empty."""
     with _naming(source):
         rows = _read(source, columns, need_loss=True)
@@ -72,6 +82,8 @@ class _Rows:
 @contextmanager
 def _naming(source: Any) -> Iterator[None]:
     """Begin every message with what was being read."""
+    if isinstance(source, list | tuple) and len(source) == 1:
+        source = source[0]
     name = source if isinstance(source, str | os.PathLike) else "the table"
     try:
         yield
@@ -85,6 +97,13 @@ def _read(source: Any, columns: Mapping[str, str] | None, need_loss: bool) -> _R
     roles, skipped = Roles(columns), Counter[str]()
     if isinstance(source, Runs):
         return _from_table(source, need_loss)
+    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
+        parts = [_read(path, columns, need_loss) for path in source]
+        return _Rows(
+            Runs.join([part.table for part in parts]),
+            np.concatenate([part.usable for part in parts]),
+            np.concatenate([part.pending for part in parts]),
+        )
     blocks: Iterable[Block]
     if not isinstance(source, str | os.PathLike):
         blocks = memory_blocks(source, roles)
