@@ -57,6 +57,7 @@ def solve(
     *,
     penalty: Penalty = Penalty(),
     weights: Array | None = None,
+    whiten: Array | None = None,
     prior: tuple[Array | float, Array | float] = (0.0, np.inf),
     bounds: tuple[Array | float, Array | float] = (-np.inf, np.inf),
     steps: int = 100,
@@ -64,26 +65,30 @@ def solve(
 ) -> Solution:
     """Minimise Σ weights × penalty(residuals) + Σ ((θ − mean) / deviation)² / 2 from each start.
 
-    `weights` is [n] or, to fit a resample from each start, [K, n]; so too the prior's mean.
+    `weights` is [n] or, to fit a resample from each start, [K, n]; so too the prior.
+    Where errors are correlated, each start's residuals are first multiplied by `whiten` [K, n, n].
     A start has converged when a step promises less than `tolerance` times its objective.
     """
     theta = np.array(starts, dtype=float)
     count, size = theta.shape
     mean, (low, high), eye = np.broadcast_to(prior[0], theta.shape), bounds, np.eye(size)
-    stiffness = np.zeros(size) + 1 / np.square(prior[1])
+    stiffness = np.zeros(theta.shape) + 1 / np.square(prior[1])
 
     def measure(at: Array, rows: NDArray[np.intp], caution: Array) -> tuple[Array, Array, Array]:
         residuals, jacobian = model(at)
+        if whiten is not None:
+            residuals, jacobian = (residuals[:, None] @ whiten[rows])[:, 0], jacobian @ whiten[rows]
         cost, slope = penalty(residuals)
         curvature = penalty.curvature(slope, caution[:, None])
         if weights is not None:
             own = weights if weights.ndim == 1 else weights[rows]
             cost, slope, curvature = cost * own, slope * own, curvature * own
         offset = at - mean[rows]
-        pull = stiffness * offset
+        pull = stiffness[rows] * offset
         value = cost.sum(1) + 0.5 * (pull * offset).sum(1)
         gradient = (jacobian @ (slope * residuals)[:, :, None])[:, :, 0] + pull
-        hessian = (jacobian * curvature[:, None]) @ jacobian.transpose(0, 2, 1) + stiffness * eye
+        hessian = (jacobian * curvature[:, None]) @ jacobian.transpose(0, 2, 1)
+        hessian += stiffness[rows, :, None] * eye
         return np.where(np.isfinite(value + hessian.sum((1, 2))), value, np.inf), gradient, hessian
 
     with np.errstate(all="ignore"):
