@@ -63,7 +63,7 @@ def serve(
 ) -> None:
     """Serve the simulator over HTTP. The first line of output is its URL."""
     from simulator.server import Faults, Server
-    from simulator.server.transport import fast_clock
+    from simulator.server.backend import fast_clock
     from simulator.worlds import DEFAULT_WORLD, load_world
 
     world = load_world(name or ("queue" if api == "queue" else DEFAULT_WORLD), seed)
