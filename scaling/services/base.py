@@ -25,7 +25,11 @@ class Terms:
 
 
 class Service(Protocol):
-    """Results may arrive later, runs may fail, and the cost may be known only afterwards."""
+    """Results may arrive later, runs may fail, and the cost may be known only afterwards.
+
+    Two members are optional. `left_out` lists what the latest history omitted. `cleared(config)`
+    is called before a submit that `used` has just shown to fit, so the service need not ask again.
+    """
 
     @property
     def terms(self) -> Terms: ...
@@ -45,6 +49,11 @@ class Service(Protocol):
 
     def collect(self, pending: Sequence[Run]) -> list[Run]:
         """Wait a little, or until one finishes, and return the present state of each run."""
+
+
+def left_out(service: Service) -> Sequence[tuple[Run, str]]:
+    """The runs that count against the budget but are not comparable with ours, each with why."""
+    return getattr(service, "left_out", ())
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,8 @@ class State:
     """What this strategy has proposed so far."""
     given: Runs | None = field(default=None, repr=False)
     """Completed runs from a user's table."""
+    left_out: Mapping[str, int] = field(default_factory=dict, repr=False)
+    """How many runs on the key cannot be compared with these, by reason."""
 
     @property
     def round(self) -> int:
@@ -65,7 +67,7 @@ class State:
         """The completed runs."""
         own = Runs.from_records(self.runs)
         if self.given is None:
-            return own
+            return replace(own, set_aside={**own.set_aside, **self.left_out})
         return replace(Runs.join([self.given, own]), set_aside=self.given.set_aside)
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,8 @@ class Record:
     runs: tuple[Run, ...]
     used: float
     """The service's count of spending when it was last asked."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    """How many runs on the key cannot be compared with ours, by reason."""
 
     @property
     def spent(self) -> float:
@@ -86,7 +88,8 @@ class Record:
         chosen = self.settings
         own = tuple(r.proposal for r in self.rounds if r.strategy == (strategy or chosen.strategy))
         space = self.terms.space
-        return State(space, runs, chosen.budget, self.spent, chosen.target, chosen.seed, own)
+        state = State(space, runs, chosen.budget, self.spent, chosen.target, chosen.seed, own)
+        return replace(state, left_out=self.left_out)
 
 
 class Ledger:
@@ -120,11 +123,12 @@ class Ledger:
                     tuple(map(_decode_round, db.execute("SELECT * FROM rounds ORDER BY number"))),
                     tuple(map(_decode_run, db.execute("SELECT * FROM runs ORDER BY rowid"))),
                     float(facts["used"]),
+                    dict(facts.get("left_out", {})),
                 )
             except (ValueError, KeyError, TypeError) as error:
                 raise self._damaged(repr(error)) from None
 
-    def write_facts(self, **facts: Terms | Settings | float) -> None:
+    def write_facts(self, **facts: Terms | Settings | float | Mapping[str, int]) -> None:
         rows = [(name, json.dumps(value, default=_encode)) for name, value in facts.items()]
         with self._transaction() as db:
             db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", rows)

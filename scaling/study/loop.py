@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -19,7 +20,7 @@ from scaling.errors import (
     LedgerError,
 )
 from scaling.runs.record import Config, Run, Status
-from scaling.services.base import Service
+from scaling.services.base import Service, left_out
 from scaling.services.budget import over_budget
 from scaling.strategies.base import Proposal, Recommendation, State, Strategy
 from scaling.strategies.registry import strategy_name
@@ -87,7 +88,9 @@ class Study:
 
     def record(self) -> Record:
         runs = tuple(self._runs.values())
-        return Record(self.terms, self.settings, tuple(self.rounds), runs, self._used)
+        return Record(
+            self.terms, self.settings, tuple(self.rounds), runs, self._used, self._left_out
+        )
 
     def state(self) -> State:
         return self.record().state()
@@ -166,6 +169,7 @@ class Study:
             old.strategy,
         )
         self.rounds = list(stored.rounds) if stored else []
+        self._left_out = stored.left_out if stored else {}
         self._runs = {run.config: run for run in stored.runs} if stored else {}
         self._pending = {c: run for c, run in self._runs.items() if run.status.pending}
         self._recorded = math.fsum(run.cost for run in self._runs.values())
@@ -174,6 +178,9 @@ class Study:
         history = self.service.history()
         self._store(history)
         self._unconfirmed = self._pending.keys() - {run.config for run in history}
+        if (reasons := Counter(why for _, why in left_out(self.service))) != self._left_out:
+            self._left_out = dict(reasons)
+            self._ledger.write_facts(left_out=self._left_out)
 
     def _refresh(self) -> None:
         self._used = self.service.used()
@@ -181,7 +188,8 @@ class Study:
             self._ledger.write_facts(used=self._used)
             self._used_on_disk = self._used
         self._recorded = math.fsum(run.cost for run in self._runs.values())
-        if self._used > self._recorded * ROUNDING:  # Someone else has bought runs on this key.
+        # Someone else has bought runs on this key, or a run that was given up has been refunded.
+        if not self._recorded / ROUNDING <= self._used <= self._recorded * ROUNDING:
             self._take_in_history()
         self.watch(self)
 
@@ -238,6 +246,8 @@ class Study:
         self._unconfirmed.add(config)
         self._store([Run(config, Status.QUEUED, cost, round=number)])
         try:
+            if cleared := getattr(self.service, "cleared", None):
+                cleared(config)
             run = self.service.submit(config)
         except (InvalidConfigError, BudgetError, AuthenticationError) as error:
             # A refused key says nothing about an earlier request for the same run.
@@ -255,7 +265,7 @@ class Study:
             if known is None:
                 news[run.config] = run
                 continue
-            revived = known.status is Status.CRASHED and run.status is Status.COMPLETED
+            revived = known.status is Status.CRASHED and not run.status.pending
             update = replace(run, round=known.round)
             if (known.status.pending or revived) and update != known:
                 news[run.config] = update
@@ -285,7 +295,10 @@ def _lock(folder: Path) -> ExitStack:
     stack = ExitStack()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(FileLock(folder / ".lock", timeout=0))
+        lock = folder / ".lock"
+        if lock.exists() and lock.stat().st_size:  # Locking would empty it.
+            raise LedgerError(f"{lock} is another program's: choose another folder with --study.")
+        stack.enter_context(FileLock(lock, timeout=0))
     except Timeout:
         raise LedgerError(
             f"Another process is working on the study in {folder}. This one spent nothing."
