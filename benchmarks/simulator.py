@@ -14,7 +14,7 @@ from benchmarks import DATA
 from benchmarks.markdown import print_markdown
 from scaling.runs.table import Runs
 from simulator import calibrate, evaluate, load_world
-from simulator.calibration.plot import write_plot
+from simulator.calibration.plot import draw_plot
 from simulator.worlds import WORLDS
 
 PAGES = Path(__file__).resolve().parents[1] / "docs" / "benchmarks"
@@ -31,7 +31,7 @@ def fidelity() -> None:
     rows, spreads = [], []
     for name, table, levels in ("service", "flops", (3e14, 1e16)), ("queue", "queue", (0, 1e16)):
         fitted = calibrate(DATA / f"{table}_api_runs.csv", variants=1)
-        write_plot(fitted, PAGES / f"simulator-{name}.png")
+        (PAGES / f"simulator-{name}.png").write_bytes(draw_plot(fitted))
         runs, worlds = fitted.runs, [load_world(name, seed) for seed in SEEDS]
         configs = [runs.config(row) for row in range(len(runs))]
         replies = np.array([[w.train(config).loss for config in configs] for w in worlds], float)

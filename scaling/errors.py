@@ -13,6 +13,20 @@ class InvalidConfigError(InputError):
     """A configuration lies outside what the service accepts. Nothing was spent."""
 
 
+class ClashError(InputError):
+    """A user's file stands where a result would be written. Nothing was written."""
+
+    @property
+    def files(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return (
+            f"Not replacing {self.files}: scaling did not write that, or it has been edited since. "
+            "Move it away, or write somewhere else."
+        )
+
+
 class NotIdentifiedError(ScalingError):
     """The runs cannot determine the law. The message says which runs to add."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import json
 from collections.abc import Sequence
+from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,18 +104,20 @@ def _read_wanted(path: Path, columns: dict[str, str]) -> Any:
 
 
 def _write(fitted: Fit, targets: Sequence[float], summary: dict[str, Any], out: Path) -> None:
+    from scaling.files import write_files
     from scaling.report.fit_plots import fit_plots
-    from scaling.report.plots import save_plots
+    from scaling.report.plots import draw_plots
 
-    out.mkdir(parents=True, exist_ok=True)
-    (out / "fit.json").write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
     points = summary["minima"] or summary["optima"]
-    with (out / "optimal_points.csv").open("w", newline="", encoding="utf-8") as file:
-        names = [name for name in points[0] if not name.endswith("_interval")]
-        writer = csv.DictWriter(file, names, extrasaction="ignore")
-        writer.writeheader()
-        writer.writerows(points)
-    save_plots(fit_plots(fitted, targets), out)
+    names = [name for name in points[0] if not name.endswith("_interval")]
+    writer = csv.DictWriter(table := StringIO(), names, extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(points)
+    files = {
+        "fit.json": json.dumps(summary, indent=2) + "\n",
+        "optimal_points.csv": table.getvalue(),
+    }
+    write_files(out, {**files, **draw_plots(fit_plots(fitted, targets))})
 
 
 def _print(fitted: Fit, summary: dict[str, Any]) -> None:

@@ -2,10 +2,11 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jinja2
 import typst
@@ -43,21 +44,23 @@ class Plots:
 Block = Text | Bullets | Table | Plots
 
 
-def render(title: str, blocks: Sequence[Block], plots: Path, folder: Path) -> None:
-    """Write report.html and report.pdf, each with its plots inside it."""
+def render(title: str, blocks: Sequence[Block], plots: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The files report.html and report.pdf, each with its plots inside it."""
 
     def image(name: str) -> str:
-        return base64.b64encode((plots / f"{name}.png").read_bytes()).decode()
+        return base64.b64encode(plots[f"{name}.png"]).decode()
 
     templates = files("scaling.report")
     page = jinja2.Template((templates / "report.html.j2").read_text("utf-8"), autoescape=True)
     html = page.render(title=title, blocks=blocks, image=image)
-    (folder / "report.html").write_text(html, encoding="utf-8")
     content = json.dumps({"title": title, "blocks": [asdict(block) for block in blocks]})
-    pdf = typst.compile(  # type: ignore[type-var]  # Its stubs want the root as bytes too.
-        (templates / "report.typ").read_bytes(),
-        root=str(plots),
-        ignore_system_fonts=True,
-        sys_inputs={"document": content},
-    )
-    (folder / "report.pdf").write_bytes(pdf)
+    with TemporaryDirectory() as root:
+        for name, picture in plots.items():
+            Path(root, name).write_bytes(picture)
+        pdf = typst.compile(  # type: ignore[type-var]  # Its stubs want the root as bytes too.
+            (templates / "report.typ").read_bytes(),
+            root=root,
+            ignore_system_fonts=True,
+            sys_inputs={"document": content},
+        )
+    return {"report.html": html.encode(), "report.pdf": pdf}

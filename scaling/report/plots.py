@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -83,13 +82,14 @@ def frontiers(subject: Subject) -> Iterator[tuple[str, Figure]]:
         yield quantity, _frontier(subject, quantity)
 
 
-def save_plots(figures: Iterator[tuple[str, Figure]], folder: Path) -> None:
+def draw_plots(figures: Iterator[tuple[str, Figure]]) -> dict[str, bytes]:
     """Draw each as NAME.png. Pass a generator, so the style applies."""
-    folder.mkdir(parents=True, exist_ok=True)
+    drawn = {}
     with style.styled():
         for name, figure in figures:
             legend(figure)
-            figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 3})
+            drawn[f"{name}.png"] = style.png(figure)
+    return drawn
 
 
 def profiles(subject: Subject) -> Figure:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from typing import Any
 
 import matplotlib
@@ -51,6 +52,11 @@ def styled() -> Iterator[None]:
     """Make and save figures inside this."""
     with matplotlib.rc_context(_SETTINGS):
         yield
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(buffer := BytesIO(), format="png", pil_kwargs={"compress_level": 3})
+    return buffer.getvalue()
 
 
 def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:

@@ -1,15 +1,19 @@
 """`write_report`: the write-up, its plots and the runs, in one folder."""
 
 import json
+import logging
 from collections.abc import Mapping
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from scaling.errors import ClashError
+from scaling.files import write_files
 from scaling.report.analysis import Analysis
 from scaling.report.document import render
-from scaling.report.plots import save_plots
+from scaling.report.plots import draw_plots
 from scaling.report.sections import sections
 from scaling.report.study_plots import report_plots
 from scaling.runs.export import write_records
@@ -18,6 +22,8 @@ from scaling.study.advice import predict, with_notes
 from scaling.study.ledger import find_study
 from scaling.study.result import Result
 from scaling.units import format_cost
+
+log = logging.getLogger(__name__)
 
 
 def write_report(
@@ -30,22 +36,43 @@ def write_report(
 ) -> Path:
     """Write up a Result, a study or a table, and return the folder.
 
-    The folder is by default the study's own, or NAME-report for a table NAME.csv.
+    The folder is by default the study's own, or NAME-report for a table NAME.csv. If a user's
+    file is in the way there, it is the first free one of report-1, report-2 and so on inside it.
     """
     result = source if isinstance(source, Result) else _result(source, target, strategy, columns)
     name = result.source.resolve().name if result.source else "runs"
     own = result.source if result.terms and result.source else f"{Path(name).stem}-report"
-    folder, state = Path(out or own), result.state
+    state = result.state
     with threadpool_limits(1):
         analysis = Analysis(result)
-        save_plots(report_plots(analysis), folder / "plots")
+        plots = draw_plots(report_plots(analysis))
         blocks = list(sections(analysis))
     title = f"The best run for {format_cost(state.target, state.space.unit)}: {name}"
-    render(title, blocks, folder / "plots", folder)
-    (folder / "result.json").write_text(json.dumps(result.to_json(), indent=2), encoding="utf-8")
+    files = render(title, blocks, plots) | {f"plots/{file}": png for file, png in plots.items()}
+    files["result.json"] = json.dumps(result.to_json(), indent=2).encode()
     if state.runs:
-        with (folder / "runs.csv").open("w", newline="", encoding="utf-8") as file:
-            write_records(state.runs, file, "csv")
+        write_records(state.runs, table := StringIO(), "csv")
+        files["runs.csv"] = table.getvalue().encode()
+    if out:
+        write_files(out, files)
+        return Path(out)
+    return _write_where_free(Path(own), files)
+
+
+def _write_where_free(home: Path, files: Mapping[str, bytes]) -> Path:
+    """Nobody chose this folder, and the runs are paid for: a clash must not end the job."""
+    folder, attempt, theirs = home, 0, ""
+    while True:
+        try:
+            write_files(folder, files)
+            break
+        except ClashError as clash:
+            if not home.is_dir():
+                raise
+            attempt, theirs = attempt + 1, theirs or clash.files
+            folder = home / f"report-{attempt}"
+    if theirs:
+        log.warning("To leave %s untouched, the report goes to %s.", theirs, folder)
     return folder
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
+from scaling.files import write_file
 from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
 from scaling.services.queue_space import QUEUE_SPACE
@@ -89,7 +90,7 @@ class Calibration:
     def save(self, path: Path | str) -> None:
         """Write the file that `--world` and `load_world` take."""
         comment = f"Fitted to {len(self.runs)} runs by `scaling calibrate`."
-        Path(path).write_text(self.recipe.to_toml(comment), encoding="utf-8")
+        write_file(path, self.recipe.to_toml(comment))
 
 
 def calibrate(

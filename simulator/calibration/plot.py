@@ -1,12 +1,11 @@
 """Simulated against real, for runs that the fit did not see."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from scaling.report.style import GREY, RAMP, log_axes, log_ticks, styled
+from scaling.report.style import GREY, RAMP, log_axes, log_ticks, png, styled
 from scaling.runs.table import Array
 from scaling.units import format_count, format_flops
 from simulator.calibration.calibrate import Calibration
@@ -15,7 +14,7 @@ MOST_POINTS = 5000
 
 
 @styled()
-def write_plot(fitted: Calibration, path: Path) -> None:
+def draw_plot(fitted: Calibration) -> bytes:
     runs = fitted.runs
     panels: list[tuple[str, Array, Array, Callable[[float], str] | None]] = [
         ("loss (nats)", runs.loss, fitted.predicted, None)
@@ -36,5 +35,4 @@ def write_plot(fitted: Calibration, path: Path) -> None:
         )
     log_ticks(figure.colorbar(dots, label="FLOPs").ax.yaxis, format_flops)
     figure.suptitle("Simulated against real, cross-validated")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
+    return png(figure)

@@ -40,18 +40,20 @@ def calibrate(
     as_json: bool,
 ) -> None:
     """Fit a world to recorded runs, print its cross-validated error, and save it for --world."""
+    from scaling.files import check_files, write_file
     from simulator.calibration.calibrate import calibrate as fit_world
 
     out = out or Path(f"{file.absolute().stem}.world.toml")
     if plot and plot.suffix.lower() != ".png":
         raise InputError(f"The plot is a PNG file, so {plot} must end in .png.")
+    for path in filter(None, (out, plot)):
+        check_files(path.parent, [path.name])
     fitted = fit_world(file, columns, seed=seed)
-    out.parent.mkdir(parents=True, exist_ok=True)
     fitted.save(out)
     if plot:
-        from simulator.calibration.plot import write_plot
+        from simulator.calibration.plot import draw_plot
 
-        write_plot(fitted, plot)
+        write_file(plot, draw_plot(fitted))
     bands = fitted.bands()
     if as_json:
         print_json(

@@ -61,9 +61,12 @@ def evaluate(
     from rich.console import Console
     from rich.progress import Progress
 
+    from scaling.files import check_files
     from simulator.evaluation import runner
+    from simulator.evaluation.summary import FILES
 
     if out:
+        check_files(out, FILES)
         out.mkdir(parents=True, exist_ok=True)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:

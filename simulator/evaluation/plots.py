@@ -1,14 +1,13 @@
 """An evaluation's plots: each measure by world, and against the budget."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from scaling.report.style import styled
+from scaling.report.style import png, styled
 from simulator.evaluation.summary import Estimate, Evaluation, Summary
 
 PANELS = {
@@ -22,8 +21,8 @@ LONGEST_LABEL = 30
 
 
 @styled()
-def write_plots(evaluation: Evaluation, folder: Path) -> None:
-    """Write `scores.png`, at the largest budget, and `budget.png`, over all the worlds."""
+def draw_plots(evaluation: Evaluation) -> tuple[bytes, bytes]:
+    """The scores at the largest budget, and the scores against the budget over all the worlds."""
     rows = evaluation.summaries
     worlds = list(dict.fromkeys(row.world for row in rows))
     strategies = list(dict.fromkeys(row.strategy for row in rows))
@@ -43,10 +42,10 @@ def write_plots(evaluation: Evaluation, folder: Path) -> None:
         by_budget.set_xlabel("Share of the budget")
         by_budget.set_xticks(shares)
         by_budget.xaxis.set_major_formatter(PercentFormatter(1))
-    for figure, file in (scores, "scores.png"), (budget, "budget.png"):
+    for figure in scores, budget:
         handles, _ = figure.axes[0].get_legend_handles_labels()
         figure.legend(handles, map(_label, strategies), loc="outside lower center", ncols=4)
-        figure.savefig(folder / file)
+    return png(scores), png(budget)
 
 
 def _figure(title: str) -> Figure:

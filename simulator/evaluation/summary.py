@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from scaling.files import write_files
 from scaling.units import LEVEL, Interval, Z
 from simulator.evaluation.trial import Score
 
+FILES = ("evaluation.json", "scores.png", "budget.png")
 OVERALL = "all"
 """The world of the rows that pool every world."""
 SHARES = ("coverage", "size_coverage", "fits")
@@ -89,11 +91,10 @@ class Evaluation:
 
     def save(self, folder: Path | str) -> None:
         """Write `evaluation.json`, `scores.png` and `budget.png`."""
-        from simulator.evaluation.plots import write_plots
+        from simulator.evaluation.plots import draw_plots
 
-        (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
-        (folder / "evaluation.json").write_text(json.dumps(self.to_json(), indent=2), "utf-8")
-        write_plots(self, folder)
+        contents = json.dumps(self.to_json(), indent=2).encode(), *draw_plots(self)
+        write_files(folder, dict(zip(FILES, contents, strict=True)))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -11,7 +11,6 @@ from matplotlib.backends.backend_agg import RendererAgg
 import simulator
 from scaling.errors import InputError
 from scaling.strategies.base import Proposal, Recommendation
-from simulator.evaluation.plots import write_plots
 from simulator.evaluation.summary import Evaluation
 from simulator.evaluation.trial import Score
 
@@ -166,5 +165,5 @@ def test_plots_show_a_name_with_dollar_signs_as_it_is(tmp_path, monkeypatch):
     )
     scores = simulator.evaluate("isoflop", seeds=1, workers=1).scores
     renamed = tuple(replace(score, strategy="$x^$") for score in scores)
-    write_plots(Evaluation(renamed, "$x^$"), tmp_path)
+    Evaluation(renamed, "$x^$").save(tmp_path)
     assert ("$x^$", False) in drawn
