@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from scaling.runs.table import Runs as Runs
     from scaling.services.base import Terms as Terms
     from scaling.services.open import open_service as open_service
-    from scaling.services.space import Space as Space
     from scaling.services.trainer import FunctionTrainer as FunctionTrainer
+    from scaling.space import Space as Space
     from scaling.strategies.base import Proposal as Proposal
     from scaling.strategies.base import Recommendation as Recommendation
     from scaling.strategies.base import State as State
@@ -38,7 +38,7 @@ _HOMES = {
     "Run": "runs.record",
     "Runs": "runs.table",
     "ScalingError": "errors",
-    "Space": "services.space",
+    "Space": "space",
     "State": "strategies.base",
     "Status": "runs.record",
     "Study": "study.loop",

@@ -26,6 +26,16 @@ FLOPS_PER_PARAMETER_TOKEN = 6.0
 SUFFIXES = {"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
 
 
+def training_flops(parameters: Number, tokens: Number | float) -> Number:
+    """C = 6ND."""
+    return FLOPS_PER_PARAMETER_TOKEN * parameters * tokens
+
+
+def tokens_for(flops: Number | float, parameters: Number) -> Number:
+    """D = C / 6N. With tokens in place of parameters, it gives N."""
+    return flops / (FLOPS_PER_PARAMETER_TOKEN * parameters)
+
+
 def transformer_parameters(d_model: Number, num_layers: Number) -> Number:
     """Non-embedding parameters, N = 12 × layers × d²."""
     return 12.0 * num_layers * d_model * d_model
@@ -61,6 +71,13 @@ def format_count(value: float) -> str:
 def format_flops(value: float) -> str:
     """A number to three digits with a bare exponent: `1e19`, `2.5e17`."""
     return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.3g}")
+
+
+def format_setting(value: float | str | bool) -> str:
+    """A setting as TOML would write it: `0.00125`, `512`, `true`, `gelu`."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def format_cost(value: float, unit: Unit) -> str:

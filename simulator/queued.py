@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from scaling.runs.record import Config, Run, Status
 from scaling.services.queue_rules import DIVERGENCE, charge, watchdog
-from scaling.services.queue_space import EVALUATIONS
+from scaling.services.space import EVALUATIONS
 from simulator.account import Account
 from simulator.worlds.base import Outcome, World
 

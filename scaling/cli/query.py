@@ -30,7 +30,7 @@ def loss(max_seconds: float | None, yes: bool, as_json: bool, **options: Any) ->
     """Buy one run, unless it is already paid for, and print its loss."""
     from dataclasses import replace
 
-    from scaling.services.flops_space import flops_config
+    from scaling.services.space import flops_config
     from scaling.study.job import open_study
 
     opening = {key: options.pop(key) for key in ("service", "folder", "budget", "seed")}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from scaling.units import Interval, Unit, format_cost, format_count
+from scaling.units import Interval, Unit, format_cost, format_count, format_setting
 
 if TYPE_CHECKING:
     from scaling.model.backtest import Backtest
@@ -28,12 +28,10 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def describe_config(config: Config) -> dict[str, str]:
     """Each setting that the configuration has, formatted, by name."""
     sizes = {"parameters": format_count(config.parameters), "tokens": format_count(config.tokens)}
-    names = "d_model", "num_layers", "num_heads", "batch_size", "learning_rate"
-    settings = {name: getattr(config, name) for name in names}
     return sizes | {
-        name: f"{value:.3g}" if name == "learning_rate" else str(value)
-        for name, value in settings.items()
-        if value is not None
+        name: format_setting(value)
+        for name, value in config.values().items()
+        if value is not None and name not in (*sizes, "flops", "max_seconds")
     }
 
 

@@ -5,25 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypeVar
 
 Value = float | str | bool
 """What a setting may be."""
+Held = TypeVar("Held")
 
 
-class OwnSettings(Mapping[str, Value]):
+class Frozen(Mapping[str, Held]):
     """An immutable, hashable mapping, in the order of its names."""
 
     __slots__ = ("_values",)
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         # NumPy's scalars become Python's, which JSON can hold.
-        self._values: dict[str, Value] = {
+        self._values: dict[str, Held] = {
             name: value.item() if hasattr(value, "item") else value
             for name, value in sorted(values.items())
         }
 
-    def __getitem__(self, name: str) -> Value:
+    def __getitem__(self, name: str) -> Held:
         return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -36,7 +37,7 @@ class OwnSettings(Mapping[str, Value]):
         return hash(tuple(self._values.items()))
 
     def __eq__(self, other: object) -> bool:
-        return self._values == (other._values if isinstance(other, OwnSettings) else other)
+        return self._values == (other._values if isinstance(other, Frozen) else other)
 
     def __repr__(self) -> str:
         return repr(self._values)
@@ -59,14 +60,14 @@ class Config:
     learning_rate: float | None = None
     max_seconds: float | None = None
     """The time limit, on services that charge by the second."""
-    settings: Mapping[str, Value] = OwnSettings({})
+    settings: Mapping[str, Value] = Frozen({})
     """The user's own settings. Any mapping will do, and is frozen."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.settings, OwnSettings):
+        if not isinstance(self.settings, Frozen):
             if taken := sorted(self.settings.keys() & FIELDS):
                 raise ValueError(f"{taken[0]} is a field of Config, not one of its `settings`.")
-            object.__setattr__(self, "settings", OwnSettings(self.settings))
+            object.__setattr__(self, "settings", Frozen(self.settings))
 
     def __repr__(self) -> str:
         # Stored studies of replayed tables are known by a hash of this text.

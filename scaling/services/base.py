@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from scaling.runs.record import Config, Run
-from scaling.services.space import Space
+from scaling.space import Space
 
 
 @dataclass(frozen=True)

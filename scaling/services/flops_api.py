@@ -10,8 +10,8 @@ from scaling.errors import InvalidConfigError
 from scaling.runs.record import Config, Run, Status
 from scaling.services.base import Terms
 from scaling.services.budget import over_budget
-from scaling.services.flops_space import flops_config
 from scaling.services.http import Connection, RefusedError
+from scaling.services.space import flops_config
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 Loss = Annotated[float, Field(strict=True)] | None

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scaling.errors import InvalidConfigError
 from scaling.runs.record import Config
-from scaling.services.queue_space import EVALUATIONS, QUEUE_SPACE
+from scaling.services.space import EVALUATIONS, QUEUE_SPACE
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, transformer_parameters
 
 MLP_MULTIPLE = 32

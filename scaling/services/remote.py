@@ -10,11 +10,17 @@ from pydantic import BaseModel, ValidationError
 from scaling.errors import AuthenticationError, InputError, ServiceError
 from scaling.services.base import Terms
 from scaling.services.flops_api import FlopsService
-from scaling.services.flops_space import FLOPS_BUDGET, FLOPS_SPACE, FLOPS_TARGET
 from scaling.services.http import Connection, Sleep
 from scaling.services.queue_service import QueueService
-from scaling.services.queue_space import QUEUE_BUDGET, QUEUE_SPACE, QUEUE_TARGET
 from scaling.services.secret import KEY_VARIABLES, Secret
+from scaling.services.space import (
+    FLOPS_BUDGET,
+    FLOPS_SPACE,
+    FLOPS_TARGET,
+    QUEUE_BUDGET,
+    QUEUE_SPACE,
+    QUEUE_TARGET,
+)
 
 SIMULATOR_KEY = "simulator-guest"
 """The key used with `scaling serve` when none is set."""

@@ -11,7 +11,7 @@ import numpy as np
 from scaling.errors import InputError, NotIdentifiedError
 from scaling.runs.record import Config, Run
 from scaling.runs.table import Array, Runs
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.units import Interval
 
 

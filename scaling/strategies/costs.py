@@ -12,7 +12,7 @@ import numpy as np
 
 from scaling.runs.record import Config, Run, Status
 from scaling.runs.table import Array, Runs
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.strategies.base import State, require_completed
 from scaling.strategies.features import Feature, features
 from scaling.strategies.regression import Discrepancy, Form, Posterior

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from scaling.runs.table import Array, Runs
-from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
+from scaling.space import USUAL_ASPECT, USUAL_HEAD_DIM
 from scaling.units import transformer_width
 
 

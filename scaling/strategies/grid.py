@@ -7,7 +7,7 @@ import numpy as np
 from scaling.laws.isoflop import profile_minima
 from scaling.runs.record import Config
 from scaling.runs.table import Runs
-from scaling.services.flops_space import FLOPS_BUDGET
+from scaling.services.space import FLOPS_BUDGET
 from scaling.strategies.base import Proposal, Recommendation, State, require_completed
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.sweeps import Refinement, Sweep

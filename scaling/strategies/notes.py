@@ -1,8 +1,15 @@
 """Sentences that go with a recommendation whose best setting lies at the edge of a range."""
 
 from scaling.runs.record import Config
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.units import format_count
+
+WORDS = {
+    "d_model": "width",
+    "num_layers": "depth",
+    "learning_rate": "learning rate",
+    "batch_size": "batch size",
+}
 
 
 def size_notes(unconstrained: float, space: Space) -> list[str]:
@@ -16,16 +23,14 @@ def size_notes(unconstrained: float, space: Space) -> list[str]:
 
 
 def edge_notes(config: Config, space: Space) -> list[str]:
-    ranges = {
-        "width": (config.d_model, space.widths),
-        "depth": (config.num_layers, space.layers),
-        "learning rate": (config.learning_rate, space.learning_rates or ()),
-        "batch size": (config.batch_size, space.batch_sizes),
-    }
+    values = config.values()
     edges = [
-        f"{name} ({'lowest' if value == min(allowed) else 'highest'})"
-        for name, (value, allowed) in ranges.items()
-        if len(set(allowed)) > 1 and value in (min(allowed), max(allowed))
+        f"{WORDS.get(name, name)} ({'lowest' if values[name] == limit.low else 'highest'})"
+        for name, limit in space.limits.items()
+        if name not in ("parameters", "tokens", "num_heads")
+        and limit.varies
+        and not isinstance(values.get(name), bool)
+        and values.get(name) in (limit.low, limit.high)
     ]
     if not edges:
         return []

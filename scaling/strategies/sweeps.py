@@ -10,8 +10,8 @@ import numpy as np
 
 from scaling.errors import InputError
 from scaling.runs.record import Config
-from scaling.services.flops_space import flops_config
-from scaling.services.space import Space
+from scaling.services.space import flops_config
+from scaling.space import Space
 
 
 @dataclass(frozen=True)

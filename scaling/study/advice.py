@@ -15,9 +15,8 @@ from scaling.runs.load import load_progress, load_runs
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Runs
 from scaling.services.base import Oracle, Truth
-from scaling.services.flops_space import FLOPS_SPACE, FLOPS_TARGET
-from scaling.services.infer import infer_space
 from scaling.services.open import is_url, open_service
+from scaling.services.space import FLOPS_SPACE, FLOPS_TARGET, table_space
 from scaling.strategies.adaptive import Adaptive
 from scaling.strategies.base import Proposal, State, Strategy
 from scaling.strategies.registry import DEFAULT_STRATEGY, load_strategy, strategy_name
@@ -52,13 +51,13 @@ def predict(
         state = replace(record.state(name), target=target or record.settings.target)
     else:
         table = load_runs(data, columns)
-        space, spent = infer_space(table, shaped=True), math.fsum(table.flops)
+        space, spent = table_space(table, shaped=True), math.fsum(table.flops)
         usual = FLOPS_TARGET if space is FLOPS_SPACE else USUAL_REACH * float(table.flops.max())
         state = State(space, (), spent, spent, target or usual, given=table)
-    if record or state.space is FLOPS_SPACE:
-        state.space.check_tuning(learning_rate, batch_size)
     _check_target(state.table, state.target, state.space.unit)
-    state = replace(state, space=state.space.pinned(learning_rate, batch_size))
+    fixed = {"learning_rate": learning_rate, "batch_size": batch_size}
+    guessed = record is None and state.space is not FLOPS_SPACE
+    state = replace(state, space=state.space.constrained(set=fixed, widen=guessed))
     with threadpool_limits(1):
         result = Result(method.recommend(state), state, name, source, columns=columns or {})
     if record is None:
@@ -92,14 +91,14 @@ def suggest(
         table, waiting = load_progress(data, columns)
     both = Runs.join([table, waiting])
     _check_target(both, target, "flops")
-    space = infer_space(both, shaped=False)
+    space = table_space(both, shaped=False)
     if candidates is not None:
         offered = load_runs(candidates, None, need_loss=False)
         offered = offered.take(~_among(offered, both))
         if not len(offered):
             return Proposal((), "Every candidate is already in the table.")
         pool = tuple(dict.fromkeys(offered.config(row) for row in range(len(offered))))
-        space = replace(infer_space(Runs.join([both, offered]), shaped=False), pool=pool)
+        space = replace(table_space(Runs.join([both, offered]), shaped=False), pool=pool)
     pending = tuple(
         Run(config, Status.RUNNING, config.flops)
         for config in map(waiting.config, range(len(waiting)))

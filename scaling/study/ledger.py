@@ -16,7 +16,7 @@ from scaling.errors import InputError, LedgerError
 from scaling.runs.record import FIELDS, Config, Run, Status, Value
 from scaling.runs.table import COUNTS
 from scaling.services.base import Terms
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.strategies.base import Proposal, State
 
 FILE_NAME = "ledger.sqlite"
@@ -210,6 +210,8 @@ def read_study(folder: Path | str) -> Record:
 def _encode(value: Any) -> dict[str, Any]:
     if isinstance(value, Config):
         return value.values()
+    if isinstance(value, Mapping):
+        return {name: each.to_json() for name, each in value.items()}
     return {field.name: getattr(value, field.name) for field in fields(value)}
 
 

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from scaling.files import write_file
 from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
-from scaling.services.queue_space import QUEUE_SPACE
+from scaling.services.space import QUEUE_SPACE
 from simulator.calibration.fit import Problem
 from simulator.calibration.market import open_terms, prepare
 from simulator.calibration.priors import MACHINE, centres, priors_for

@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from scaling.errors import InvalidConfigError, NotIdentifiedError
+from scaling.errors import NotIdentifiedError
 from scaling.runs.table import SETTINGS, Array, Runs
-from scaling.services.flops_space import FLOPS_BUDGET, FLOPS_SPACE, FLOPS_TARGET
-from scaling.services.queue_space import QUEUE_SPACE
+from scaling.services.space import (
+    FLOPS_BUDGET,
+    FLOPS_TARGET,
+    QUEUE_SPACE,
+    from_flops_api,
+)
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 from simulator.worlds.replay import sequence_length
 
@@ -29,7 +33,7 @@ def prepare(runs: Runs) -> tuple[Runs, str]:
     columns = runs.columns()
     complete = {name for name, column in columns.items() if np.isfinite(column).all()}
     if complete.issuperset(SETTINGS):
-        if _sold_by_flops_api(runs):
+        if from_flops_api(runs):
             return runs, "flops"
         sold = np.isin(columns["d_model"], QUEUE_SPACE.widths)
         sold &= np.isin(columns["num_layers"], QUEUE_SPACE.layers)
@@ -49,15 +53,6 @@ def _swept(runs: Runs, setting: Array) -> bool:
     """Whether two runs of one size and length differ in it. If not, its effect cannot be seen."""
     sizes = np.column_stack([runs.parameters, runs.tokens])
     return len(np.unique(np.column_stack([sizes, setting]), axis=0)) > len(np.unique(sizes, axis=0))
-
-
-def _sold_by_flops_api(runs: Runs) -> bool:
-    try:
-        for row in range(len(runs)):
-            FLOPS_SPACE.check(runs.config(row))
-    except InvalidConfigError:
-        return False
-    return True
 
 
 def open_terms(runs: Runs, seq_len: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaling.runs.table import Runs
-from scaling.services.space import USUAL_ASPECT
+from scaling.space import USUAL_ASPECT
 from simulator.worlds.machine import Machine
 from simulator.worlds.point import Point
 from simulator.worlds.surface import Start

@@ -12,10 +12,9 @@ from urllib.parse import parse_qsl
 from pydantic_core import to_json
 
 from scaling.errors import InputError
-from scaling.services.flops_space import FLOPS_SPACE
 from scaling.services.http import SIMULATOR_HEADER
-from scaling.services.queue_space import QUEUE_SPACE
 from scaling.services.remote import Simulation
+from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE
 from simulator.server.faults import Fault, Faults
 from simulator.server.flops import FlopsApi
 from simulator.server.messages import Api, Refusal, Request, Response

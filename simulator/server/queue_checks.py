@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from scaling.services.queue_config import AdamWConfig, TrainingConfig
-from scaling.services.queue_space import QUEUE_SPACE
+from scaling.services.space import QUEUE_SPACE
 from simulator.server.messages import Refusal
 
 T = TypeVar("T")

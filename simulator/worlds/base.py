@@ -6,7 +6,7 @@ from typing import Protocol
 from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
-from scaling.services.space import Space
+from scaling.space import Space
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from numpy.random import Generator
 
-from scaling.services.flops_space import FLOPS_TARGET
+from scaling.services.space import FLOPS_TARGET
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 from simulator.worlds.surface import BATCH, Law, Start, record
 

@@ -9,7 +9,7 @@ import numpy as np
 from scaling.errors import InputError
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, format_cost, transformer_parameters
 from simulator.worlds.machine import Machine
 from simulator.worlds.point import Point, Values

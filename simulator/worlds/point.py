@@ -7,7 +7,7 @@ import numpy as np
 
 from scaling.runs.record import Config
 from scaling.runs.table import Runs
-from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
+from scaling.space import USUAL_ASPECT, USUAL_HEAD_DIM
 from scaling.units import transformer_parameters
 
 Values: TypeAlias = Any

@@ -11,9 +11,15 @@ from typing import Any
 from numpy.random import Generator
 
 from scaling.errors import InputError
-from scaling.services.flops_space import FLOPS_BUDGET, FLOPS_SPACE, FLOPS_TARGET
-from scaling.services.queue_space import QUEUE_BUDGET, QUEUE_SPACE, QUEUE_TARGET
-from scaling.services.space import Space
+from scaling.services.space import (
+    FLOPS_BUDGET,
+    FLOPS_SPACE,
+    FLOPS_TARGET,
+    QUEUE_BUDGET,
+    QUEUE_SPACE,
+    QUEUE_TARGET,
+)
+from scaling.space import Space
 from simulator.worlds.families import Constants, settings
 from simulator.worlds.machine import Machine
 from simulator.worlds.replies import Noise, Steps

@@ -11,7 +11,7 @@ from scaling.errors import InputError, InvalidConfigError
 from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, format_flops
 from simulator.worlds.base import Outcome
 

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from scaling.services.space import USUAL_ASPECT, USUAL_HEAD_DIM
+from scaling.space import USUAL_ASPECT, USUAL_HEAD_DIM
 from simulator.worlds.point import USUAL_BATCH, Point, Values
 
 T = TypeVar("T")

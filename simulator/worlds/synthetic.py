@@ -11,7 +11,7 @@ import numpy as np
 from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 from simulator.worlds.base import Outcome
 from simulator.worlds.frontier import Frontier

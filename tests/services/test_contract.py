@@ -13,8 +13,8 @@ from scaling.runs.record import Status
 from scaling.services.base import Oracle
 from scaling.services.open import open_service
 from scaling.services.remote import open_url
-from scaling.services.space import Space
 from scaling.services.trainer import FunctionTrainer
+from scaling.space import Space
 from scaling.strategies.base import Proposal
 from scaling.study.loop import Study
 from simulator.server import Faults, serving

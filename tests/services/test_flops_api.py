@@ -15,8 +15,8 @@ from scaling.errors import (
 )
 from scaling.runs.record import Run, Status
 from scaling.services.flops_api import query_fields
-from scaling.services.flops_space import FLOPS_SPACE, flops_config
 from scaling.services.remote import open_url
+from scaling.services.space import FLOPS_SPACE, flops_config
 
 URL, KEY = "http://flops.test", "ssh-rsa AAAAB3Nza+C1yc2E/AAAADAQAB== me@laptop"
 CONFIG, LOSS = flops_config(1024, 24, 16, 128, 0.001, 1e16), 9.07103488440561

@@ -22,9 +22,9 @@ from scaling.services.queue_config import (
     to_config,
     to_training,
 )
-from scaling.services.queue_space import QUEUE_SPACE
 from scaling.services.remote import open_url
 from scaling.services.secret import Secret
+from scaling.services.space import QUEUE_SPACE
 
 URL, KEY = "http://queue.test", "MARKER-0042"
 CONFIG = replace(QUEUE_SPACE.build(2e7, 1e16), max_seconds=30.0)

@@ -15,8 +15,8 @@ import pytest
 from scaling.errors import BudgetError, InputError, InvalidConfigError, LedgerError, ServiceError
 from scaling.runs.load import load_runs
 from scaling.runs.record import Config, Status
-from scaling.services.space import Space
 from scaling.services.trainer import FunctionTrainer, open_trainer
+from scaling.space import Space
 from scaling.strategies.base import Proposal
 from scaling.study.loop import Study
 

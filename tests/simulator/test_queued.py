@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from scaling.runs.record import Status
-from scaling.services.queue_space import QUEUE_SPACE
+from scaling.services.space import QUEUE_SPACE
 from simulator.queued import SLOTS
 from simulator.service import simulate
 from simulator.worlds.base import Outcome

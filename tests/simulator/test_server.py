@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from scaling.errors import AuthenticationError, BudgetError, InputError
 from scaling.services.flops_api import query_fields
-from scaling.services.flops_space import FLOPS_SPACE
 from scaling.services.queue_config import final_submission, to_training
-from scaling.services.queue_space import QUEUE_SPACE
 from scaling.services.remote import open_url
-from scaling.services.space import Space
+from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE
+from scaling.space import Space
 from simulator.server import Faults, Server, serving
 from simulator.server.faults import Fault
 from simulator.server.transport import LARGEST_BODY

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import requests
 
 from scaling.runs.record import Status
-from scaling.services.queue_space import QUEUE_BUDGET, QUEUE_SPACE, QUEUE_TARGET
+from scaling.services.space import QUEUE_BUDGET, QUEUE_SPACE, QUEUE_TARGET
 from simulator.queued import SCAN_SECONDS
 from simulator.server import serving
 from simulator.worlds.base import Outcome

@@ -8,8 +8,7 @@ import pytest
 from scaling.errors import InputError
 from scaling.runs.record import Status
 from scaling.runs.table import Runs
-from scaling.services.flops_space import FLOPS_SPACE, flops_config
-from scaling.services.queue_space import QUEUE_SPACE
+from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE, flops_config
 from simulator.worlds import WORLDS, load_world
 from simulator.worlds.replies import Noise
 

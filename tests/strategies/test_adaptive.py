@@ -7,8 +7,7 @@ from scaling import FunctionTrainer, Space, State, Status, Study, load_strategy,
 from scaling.errors import NotIdentifiedError
 from scaling.runs.record import Run
 from scaling.runs.table import Runs
-from scaling.services.flops_space import FLOPS_SPACE, flops_config
-from scaling.services.queue_space import QUEUE_SPACE
+from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE, flops_config
 from scaling.strategies.adaptive import Adaptive
 from scaling.strategies.adaptive.hazards import Memory
 from scaling.strategies.costs import Runtimes, learn_costs

@@ -5,7 +5,7 @@ import pytest
 
 from scaling import Study, load_strategy, open_service
 from scaling.errors import InputError
-from scaling.services.flops_space import FLOPS_SPACE, flops_config
+from scaling.services.space import FLOPS_SPACE, flops_config
 from scaling.strategies.sweeps import Refinement, Sweep
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from scaling.errors import BudgetError, InputError, InvalidConfigError, UnavailableError
 from scaling.runs.record import Status
-from scaling.services.flops_space import flops_config
 from scaling.services.open import open_service
+from scaling.services.space import flops_config
 from scaling.strategies.base import Proposal, Recommendation
 from scaling.strategies.registry import load_strategy
 from scaling.study.ledger import read_study

@@ -15,10 +15,10 @@ from typing import SupportsFloat
 from scaling.errors import InputError
 from scaling.runs.record import Config
 from scaling.services.base import Terms
-from scaling.services.space import Space
 from scaling.services.trainer.job import Job
 from scaling.services.trainer.service import Trainer, identity_of
 from scaling.services.trainer.supervisor import ERRORS, RESULT, STARTED, record_end, write_json
+from scaling.space import Space
 
 
 class FunctionTrainer(Trainer):

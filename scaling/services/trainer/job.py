@@ -15,7 +15,6 @@ from typing import Any
 
 from scaling.errors import LedgerError
 from scaling.runs.record import FIELDS, Config, Run, Status
-from scaling.services.space import Space
 from scaling.services.trainer.supervisor import (
     CONFIG,
     ENDED,
@@ -26,6 +25,7 @@ from scaling.services.trainer.supervisor import (
     silence,
     write_json,
 )
+from scaling.space import Space
 
 TAIL_BYTES = 1 << 20
 """The loss is looked for in this much of the end of the output."""

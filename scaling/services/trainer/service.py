@@ -14,9 +14,9 @@ from scaling.errors import InputError, LedgerError, ServiceError
 from scaling.runs.record import Config, Run, Status
 from scaling.services.base import Terms
 from scaling.services.budget import over_budget
-from scaling.services.space import Space
 from scaling.services.trainer.job import Job, locked, ticket_of
 from scaling.services.trainer.supervisor import CONFIG
+from scaling.space import Space
 
 RUNS, FALSE_STARTS = "runs", "false-starts"
 CHARGED = ".charged"

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from scaling.errors import InputError
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.units import Interval, Unit, parse_quantity
 
 MAX_BYTES = 1_000_000

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
-from scaling.services.space import Space
+from scaling.space import Space, nearest
 from scaling.strategies.adaptive.decision import SPREAD, Decision
-from scaling.strategies.adaptive.options import configure, nearest, realise
+from scaling.strategies.adaptive.options import realise
 from scaling.strategies.base import State
 from scaling.strategies.features import Feature, features
 
@@ -33,7 +33,7 @@ class Candidates:
     def config(self, row: int, space: Space) -> Config:
         if self.pool_rows is not None:
             return space.pool[int(self.pool_rows[row])]
-        return configure(self.runs, row, space)
+        return space.config(self.runs, row)
 
 
 def candidates(

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from scaling.runs.table import Array
-from scaling.services.space import USUAL_HEAD_DIM
+from scaling.space import USUAL_HEAD_DIM
 from scaling.strategies.features import Feature
 from scaling.strategies.regression import Form, Priors
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN

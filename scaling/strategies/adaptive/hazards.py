@@ -6,7 +6,7 @@ import numpy as np
 
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Array, Mask, Runs
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.strategies.features import Feature, features
 
 # Each particle is one guess at the cliff: its log margin above the best rate, and that margin's

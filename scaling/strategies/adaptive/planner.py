@@ -8,11 +8,10 @@ import numpy as np
 
 from scaling.laws.screen import cells, require_surface
 from scaling.runs.table import Array, Runs
-from scaling.services.space import Space
+from scaling.space import Space
 from scaling.strategies.adaptive.decision import Decision, decide
 from scaling.strategies.adaptive.design import design_round
 from scaling.strategies.adaptive.joint import DIVERGED, FAR_OFF, JointModel
-from scaling.strategies.adaptive.options import configure
 from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.adaptive.rehearsal import CAUTIONS, RESERVE, rehearsal_round, rehearse
 from scaling.strategies.base import Proposal, Recommendation, State, require_completed
@@ -71,7 +70,7 @@ class Adaptive:
         costs = learn_costs(state)
         model = JointModel(state, costs)
         decision = decide(model, costs, state.target)
-        config = configure(decision.options, decision.row, state.space, final=True)
+        config = state.space.config(decision.options, decision.row, final=True)
         loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
         ideal = Outlook(model, costs, decision.best, state.target).optimum(state.target)
         size, allowed = (
@@ -102,7 +101,8 @@ def _as_tried(state: State) -> Space:
 
     space, table = state.space, state.table
     batch = only(table.batch_size, space.batch_sizes)
-    return space.pinned(only(table.learning_rate, space.learning_rates), round(batch or 0))
+    fixed = {"learning_rate": only(table.learning_rate, space.learning_rates), "batch_size": batch}
+    return space if space.finals else space.constrained(set=fixed, widen=True)
 
 
 def _left_out(model: JointModel) -> list[str]:

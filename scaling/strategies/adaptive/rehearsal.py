@@ -6,7 +6,6 @@ from dataclasses import replace
 from scaling.runs.record import Config
 from scaling.strategies.adaptive.decision import Decision, decide
 from scaling.strategies.adaptive.joint import JointModel
-from scaling.strategies.adaptive.options import configure
 from scaling.strategies.base import Proposal, State
 from scaling.strategies.costs import learn_costs
 
@@ -28,7 +27,7 @@ def rehearse(state: State, decisions: Sequence[Decision]) -> tuple[Config, ...]:
         model = replace(model, flops=costs.flops(model, LENGTH * state.budget))
         if model.learning_rate is not None:
             model = replace(model, learning_rate=model.learning_rate * 0.7 ** len(configs))
-        configs.append(costs.limited(configure(model, 0, state.space)))
+        configs.append(costs.limited(state.space.config(model, 0)))
     return tuple(config for config in dict.fromkeys(configs) if config not in taken)
 
 

@@ -1,0 +1,63 @@
+"""The search space that a user's table implies."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaling.runs.table import Array, Runs, is_label
+from scaling.space.dimensions import Choices, Dimension, Range
+from scaling.space.space import RESERVED, Space
+
+ANY_SHAPE = Space(
+    widths=(
+        *range(32, 512, 32),
+        *range(512, 1024, 64),
+        *range(1024, 4096, 128),
+        *range(4096, 65537, 256),
+    ),
+    layers=(*range(1, 64), *range(64, 513, 4)),
+    heads=(1, *range(2, 16, 2), *range(16, 64, 4), *range(64, 513, 8)),
+)
+BEYOND = 2.0
+"""Rates and batches may be suggested up to this factor outside those that were tried."""
+
+
+def infer_space(table: Runs, *, shaped: bool = False, settings: Iterable[str] = ()) -> Space:
+    """Any size, the table's rates and batches, and those of its extra columns named in `settings`.
+
+    With `shaped`, sizes are those of buildable Transformers with N = 12 × layers × d².
+    """
+    rates, batches = _distinct(table.learning_rate), _distinct(table.batch_size)
+    if len(rates) > 1:
+        rates = rates[[0, -1]] * [1 / BEYOND, BEYOND]
+    if len(batches) > 1:
+        batches = np.append(batches, BEYOND * batches[-1])
+    lengths = _distinct(table.seq_len)
+    own = (name for name in settings if name in table.extra and name not in RESERVED)
+    return replace(
+        ANY_SHAPE if shaped else Space(),
+        batch_sizes=tuple(sorted({max(round(batch), 1) for batch in batches.tolist()})),
+        learning_rates=(float(rates[0]), float(rates[-1])) if len(rates) else None,
+        seq_len=int(lengths[-1]) if len(lengths) else Space.seq_len,
+        settings={name: tried for name in own if (tried := _tried(table.extra[name]))},
+    )
+
+
+def _tried(column: NDArray[Any]) -> Dimension | None:
+    """Nothing says which untried values make sense, so counts and labels stay those tried."""
+    if is_label(column):
+        labels, counts = np.unique(column[column != ""], return_counts=True)
+        return Choices(labels[np.argsort(-counts, kind="stable")].tolist()) if len(labels) else None
+    values = np.unique(column[np.isfinite(column)]).tolist()
+    if not values:
+        return None
+    if all(value % 1 == 0 for value in values):
+        return Choices(map(int, values))
+    return Range(values[0], values[-1], log=values[0] > 0)
+
+
+def _distinct(column: Array | None) -> Array:
+    return np.empty(0) if column is None else np.unique(column[column > 0])
