@@ -54,7 +54,10 @@ def describe_answer(result: Result) -> tuple[list[str], list[list[str]]]:
         "parameters": _sizes(answer.parameters_interval),
         "loss": _losses(answer.loss_interval),
     }
-    header, columns = ["", "Recommended", "90% interval"], [cells, intervals]
+    header, columns = ["", "Recommended"], [cells]
+    if any(intervals.values()):
+        header.append("90% interval")
+        columns.append(intervals)
     if truth:
         header.append("True best")
         columns.append(describe_config(truth.best) | {"loss": f"{truth.best_loss:.4f}"})
@@ -97,9 +100,9 @@ def describe_backtest(test: Backtest | None) -> str:
     )
 
 
-def _sizes(interval: Interval) -> str:
-    return " to ".join(map(format_count, interval))
+def _sizes(interval: Interval | None) -> str:
+    return "" if interval is None else " to ".join(map(format_count, interval))
 
 
-def _losses(interval: Interval) -> str:
-    return "{:.4f} to {:.4f}".format(*interval)
+def _losses(interval: Interval | None) -> str:
+    return "" if interval is None else "{:.4f} to {:.4f}".format(*interval)

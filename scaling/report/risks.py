@@ -36,7 +36,7 @@ def risks(analysis: Analysis) -> Iterator[str]:
         )
     others = [best for best in analysis.alternatives.values() if best]
     losses = [answer.loss, *(best.loss for best in others)]
-    if np.ptp(losses) > np.ptp(answer.loss_interval) / 2:
+    if answer.loss_interval is not None and np.ptp(losses) > np.ptp(answer.loss_interval) / 2:
         yield (
             f"The methods' forecasts run from {min(losses):.3f} to {max(losses):.3f}, so the form "
             "of the law matters more than noise."

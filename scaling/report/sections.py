@@ -37,11 +37,12 @@ def sections(analysis: Analysis) -> Iterator[Block]:
 
 def _answer(analysis: Analysis) -> Iterator[Block]:
     result, answer = analysis.result, analysis.answer
-    low, high = answer.loss_interval
+    doubt = ". The strategy gives no interval."
+    if answer.loss_interval is not None:
+        doubt = ", and with 90% confidence between {:.3f} and {:.3f}.".format(*answer.loss_interval)
     yield Text(
         f"Train {format_count(answer.config.parameters)} parameters on "
-        f"{format_count(answer.config.tokens)} tokens. Expect a loss of {answer.loss:.3f}, and "
-        f"with 90% confidence between {low:.3f} and {high:.3f}.",
+        f"{format_count(answer.config.tokens)} tokens. Expect a loss of {answer.loss:.3f}{doubt}",
         "lead",
     )
     if result.simulated:

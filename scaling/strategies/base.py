@@ -96,10 +96,10 @@ class Recommendation:
 
     config: Config
     loss: float
-    loss_interval: Interval
-    parameters_interval: Interval
-    unconstrained_parameters: float
-    """The best size if the service's ranges did not bind."""
+    loss_interval: Interval | None = None
+    parameters_interval: Interval | None = None
+    unconstrained_parameters: float = 0.0
+    """The best size if the service's ranges did not bind; by default, the recommended size."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader must not miss, such as an optimum at the edge of a range."""
     seconds: float | None = None
@@ -109,9 +109,11 @@ class Recommendation:
     model: Forecaster | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        intervals = self.loss_interval, self.parameters_interval
+        intervals = [p for p in (self.loss_interval, self.parameters_interval) if p is not None]
         if not math.isfinite(self.loss) or any(np.shape(pair) != (2,) for pair in intervals):
             raise InputError("A Recommendation needs a finite loss, and intervals as (low, high).")
+        if not self.unconstrained_parameters:
+            object.__setattr__(self, "unconstrained_parameters", self.config.parameters)
 
 
 class Strategy(Protocol):

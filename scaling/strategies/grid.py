@@ -25,12 +25,12 @@ class Grid:
             return timing
         stage, space = len(main_rounds(state)), state.space
         if stage == 0:
-            return Proposal(_on_sale(Sweep(), state), "The coarse grid, cheapest level first.")
+            return _round(Sweep(), state, "The coarse grid, cheapest level first.")
         if stage > 1 or not (len(state.table) and space.widths and space.learning_rates):
             return None
         best = state.table.config(int(state.table.loss.argmin()))
         sweep = Refinement().around(best, space)
-        return Proposal(_on_sale(sweep, state), "A finer grid around the best run so far.")
+        return _round(sweep, state, "A finer grid around the best run so far.")
 
     def recommend(self, state: State) -> Recommendation:
         require_completed(state)
@@ -40,6 +40,16 @@ class Grid:
         rate = top.config(int(top.loss.argmin())).learning_rate
         choices = Choices(rate or 1e-3, BATCH_SIZE)
         return extrapolate(profile_minima(runs, "argmin"), state, learn_costs(state), choices)
+
+
+def _round(sweep: Sweep, state: State, reason: str) -> Proposal | None:
+    """The sweep, up to where the budget runs dry. In seconds, only the refunds will tell that."""
+    configs = _on_sale(sweep, state)
+    if state.space.unit == "flops":
+        owned = {run.config for run in state.runs}
+        costs = [0 if config in owned else config.flops for config in configs]
+        configs = configs[: int((np.cumsum(costs) <= state.remaining).sum())]
+    return Proposal(configs, reason) if configs else None
 
 
 def _on_sale(sweep: Sweep, state: State) -> tuple[Config, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 from scaling.services.base import Terms, Truth
 from scaling.strategies.base import Recommendation, State
 from scaling.study.ledger import Round
+from scaling.units import Interval
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,8 @@ class Result:
             "recommendation": config
             | {
                 "loss": answer.loss,
-                "loss_interval": list(answer.loss_interval),
-                "parameters_interval": list(answer.parameters_interval),
+                "loss_interval": _pair(answer.loss_interval),
+                "parameters_interval": _pair(answer.parameters_interval),
                 "unconstrained_parameters": answer.unconstrained_parameters,
                 "size_error": answer.config.parameters / answer.unconstrained_parameters - 1,
                 "seconds": answer.seconds,
@@ -64,3 +65,7 @@ class Result:
             loss = self.truth.loss if self.truth.loss < float("inf") else None
             payload["truth"] = vars(self.truth) | {"loss": loss, "best": self.truth.best.values()}
         return payload
+
+
+def _pair(interval: Interval | None) -> list[float] | None:
+    return None if interval is None else list(interval)

@@ -110,7 +110,9 @@ def _summarise(world: str, scores: Sequence[Score], baseline: Sequence[Score]) -
     for name, limits in RANGES.items():
         if values := [value for s in scores if (value := getattr(s, name)) is not None]:
             measures[name] = _mean(values, limits)
-    measures |= {name: _share([getattr(s, name) for s in scores]) for name in SHARES}
+    for name in SHARES:
+        if hits := [hit for s in scores if (hit := getattr(s, name)) is not None]:
+            measures[name] = _share(hits)
     versus = {}
     for name in () if scores is baseline else COMPARED:
         pairs = [

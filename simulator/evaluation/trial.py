@@ -18,6 +18,7 @@ from scaling.runs.record import Status
 from scaling.strategies.base import Recommendation, Strategy
 from scaling.strategies.registry import load_strategy
 from scaling.study.loop import Study
+from scaling.units import Interval
 from simulator.service import simulate
 from simulator.worlds import World, load_world
 from simulator.worlds.replay import ReplayWorld
@@ -40,9 +41,9 @@ class Score:
     """In nats."""
     size_error: float | None = None
     """|log(recommended / best size)|."""
-    coverage: bool = False
-    """Whether the loss interval holds the true loss."""
-    size_coverage: bool = False
+    coverage: bool | None = False
+    """Whether the loss interval holds the true loss; None if there is no interval."""
+    size_coverage: bool | None = False
     fits: bool = False
     r_squared: float | None = None
     """Of the strategy's model on the held-out runs of a replay."""
@@ -90,12 +91,14 @@ def _study(strategy: Strategy, world: World, score: Score) -> Score:
     )
 
 
+def holds(interval: Interval | None, value: float) -> bool | None:
+    return None if interval is None else bool(interval[0] <= value <= interval[1])
+
+
 def _judge(recommendation: Recommendation, world: World, score: Score) -> Score:
     truth = world.truth(recommendation.config, world.target)
     if not math.isfinite(error := abs(recommendation.loss - truth.loss)):
         raise ValueError("the predicted or the true loss is not a finite number")
-    low, high = recommendation.loss_interval
-    smallest, largest = recommendation.parameters_interval
     explained = None
     if isinstance(world, ReplayWorld) and recommendation.model and np.ptp(world.held_out.loss):
         actual = world.held_out.loss
@@ -109,8 +112,8 @@ def _judge(recommendation: Recommendation, world: World, score: Score) -> Score:
         excess_loss=float(truth.loss / truth.best_loss - 1),
         forecast_error=float(error),
         size_error=abs(math.log(recommendation.config.parameters / truth.best.parameters)),
-        coverage=bool(low <= truth.loss <= high),
-        size_coverage=bool(smallest <= truth.best.parameters <= largest),
+        coverage=holds(recommendation.loss_interval, truth.loss),
+        size_coverage=holds(recommendation.parameters_interval, truth.best.parameters),
         fits=bool(truth.fits),
         r_squared=explained,
     )

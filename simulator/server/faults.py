@@ -34,6 +34,10 @@ class Faults:
     """What befalls the next requests, before chance takes over. A test may add to it."""
 
     def __post_init__(self) -> None:
+        if unknown := set(self.script) - {*Fault, None}:
+            raise InputError(f"There is no fault {unknown.pop()!r}: use {', '.join(Fault)}.")
+        if not isinstance(self.script, deque):
+            object.__setattr__(self, "script", deque(self.script))
         if not 0 <= self.latency <= LONGEST_LATENCY:
             raise InputError(f"The latency must be between 0 and {LONGEST_LATENCY:g} seconds.")
         if not (min(self._chances) >= 0 and sum(self._chances) <= 1):
@@ -47,5 +51,5 @@ class Faults:
 
     def draw(self, generator: random.Random) -> Fault | None:
         if self.script:
-            return self.script.popleft()
+            return Fault(name) if (name := self.script.popleft()) else None
         return generator.choices([*Fault, None], [*self._chances, 1 - sum(self._chances)])[0]

@@ -149,7 +149,7 @@ def test_no_sequence_of_queries_repeats_and_restarts_passes_the_budget(tmp_path_
         (lambda: [config()], None, "must return a Proposal"),
         (lambda: Proposal(config(), "One."), None, "list of Configs"),
         (lambda: None, lambda: None, "must return a Recommendation"),
-        (lambda: None, lambda: Recommendation(config(1e19), 3.0, None, None, 1), "intervals"),
+        (lambda: None, lambda: Recommendation(config(1e19), 3.0, 0.1), "intervals"),
         (lambda: None, lambda: Recommendation(config(1e18), 3, (2, 4), (1, 2), 1), "final=True"),
     ],
 )

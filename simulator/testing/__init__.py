@@ -1,0 +1,32 @@
+"""Checks, Hypothesis strategies and mock APIs for your own fits, strategies and clients."""
+
+from typing import TYPE_CHECKING
+
+from scaling.plugins import lazy_exports
+
+if TYPE_CHECKING:
+    from simulator.server import Faults as Faults
+    from simulator.server import serving as serving
+    from simulator.testing.checks import parametrize as parametrize
+    from simulator.testing.fit import check_fit as check_fit
+    from simulator.testing.fit import fit_checks as fit_checks
+    from simulator.testing.mock import mocking as mocking
+    from simulator.testing.service import check_service as check_service
+    from simulator.testing.service import service_checks as service_checks
+    from simulator.testing.strategy import check_strategy as check_strategy
+    from simulator.testing.strategy import strategy_checks as strategy_checks
+
+_HOMES = {
+    "Faults": "server",
+    "check_fit": "testing.fit",
+    "check_service": "testing.service",
+    "check_strategy": "testing.strategy",
+    "fit_checks": "testing.fit",
+    "mocking": "testing.mock",
+    "parametrize": "testing.checks",
+    "service_checks": "testing.service",
+    "serving": "server",
+    "strategy_checks": "testing.strategy",
+}
+__all__ = list(_HOMES)
+__getattr__ = lazy_exports("simulator", _HOMES)
