@@ -22,11 +22,15 @@ class Proposal:
     configs: tuple[Config, ...]
     reason: str
     """Why these, in a sentence."""
+    kind: str = "sweep"
+    """A word by which a strategy knows this round later, such as "timing" or "rehearsal"."""
 
     def __post_init__(self) -> None:
         configs = tuple(self.configs) if isinstance(self.configs, Iterable) else (None,)
         if not all(isinstance(config, Config) for config in configs):
             raise InputError("A Proposal takes a list of Configs, as `state.space.build` makes.")
+        if not (isinstance(self.reason, str) and isinstance(self.kind, str)):
+            raise InputError("A Proposal's reason and kind must be strings.")
         object.__setattr__(self, "configs", configs)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from scaling.runs.record import Status
 from scaling.strategies.base import Proposal, State
 from scaling.strategies.costs import usual_size
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import training_flops
 
 REASON = "Short runs to measure the service's speed before any time limit depends on it."
 MOST_ROUNDS = 8
@@ -19,7 +19,7 @@ LIMIT = 0.02
 
 def main_rounds(state: State) -> list[Proposal]:
     """The strategy's own rounds so far."""
-    return [proposal for proposal in state.proposals if proposal.reason != REASON]
+    return [proposal for proposal in state.proposals if proposal.kind != "timing"]
 
 
 def timing_round(state: State) -> Proposal | None:
@@ -42,9 +42,9 @@ def timing_round(state: State) -> Proposal | None:
         configs = [space.build(usual_size(flops) * k, flops, batch_size=32) for k in (1, 4)]
     else:
         size, batch = space.size_range[0], min(space.batch_sizes, default=1)
-        flops = FLOPS_PER_PARAMETER_TOKEN * size * FIRST_STEPS * batch * space.seq_len
+        flops = training_flops(size, FIRST_STEPS * batch * space.seq_len)
         configs = [space.build(size, flops, batch_size=batch)]
         limit *= 1.5**state.round
     limit = min(max(math.ceil(limit), space.max_seconds[0]), space.max_seconds[1])
     limited = (replace(config, max_seconds=float(limit)) for config in configs)
-    return Proposal(tuple(dict.fromkeys(limited)), REASON)
+    return Proposal(tuple(dict.fromkeys(limited)), REASON, "timing")

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -20,19 +21,30 @@ from scaling.space import Space
 from scaling.strategies.base import Proposal, State
 
 FILE_NAME = "ledger.sqlite"
-FORMAT_VERSION = 1
 
-_SCHEMA = (
-    "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    """CREATE TABLE rounds (
-        number INTEGER PRIMARY KEY, strategy TEXT NOT NULL, reason TEXT NOT NULL,
-        plan TEXT NOT NULL, finished INTEGER NOT NULL)""",
-    """CREATE TABLE runs (
-        config TEXT PRIMARY KEY, status TEXT NOT NULL, cost REAL NOT NULL, loss REAL,
-        seconds REAL, progress REAL, note TEXT NOT NULL, ticket TEXT NOT NULL,
-        round INTEGER NOT NULL)""",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+_FORMATS = (
+    (
+        "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+        """CREATE TABLE rounds (
+            number INTEGER PRIMARY KEY, strategy TEXT NOT NULL, reason TEXT NOT NULL,
+            plan TEXT NOT NULL, finished INTEGER NOT NULL)""",
+        """CREATE TABLE runs (
+            config TEXT PRIMARY KEY, status TEXT NOT NULL, cost REAL NOT NULL, loss REAL,
+            seconds REAL, progress REAL, note TEXT NOT NULL, ticket TEXT NOT NULL,
+            round INTEGER NOT NULL)""",
+    ),
+    # Format 2 also allows own settings in the JSON of configurations and of the space.
+    (
+        "ALTER TABLE rounds ADD COLUMN kind TEXT NOT NULL DEFAULT 'sweep'",
+        """UPDATE rounds SET kind = 'timing' WHERE reason =
+        'Short runs to measure the service''s speed before any time limit depends on it.'""",
+        """UPDATE rounds SET kind = 'rehearsal' WHERE reason =
+        'Short runs of the likely answer, to time it and to see that it fits in memory.'""",
+    ),
 )
+"""The statements that make each format from the one before. Released ones never change."""
+FORMAT_VERSION = len(_FORMATS)
+_TABLES = {"facts", "rounds", "runs"}
 _outcome = attrgetter("cost", "loss", "seconds", "progress", "note", "ticket", "round")
 
 
@@ -93,14 +105,18 @@ class Record:
 
 
 class Ledger:
-    """One connection. Every write is a transaction that is on disk when the call returns."""
+    """One connection. Every write is a transaction that is on disk when the call returns.
 
-    def __init__(self, folder: Path | None, *, create: bool = True) -> None:
+    Reading never changes the file. The first write brings it to the present format, in the same
+    transaction.
+    """
+
+    def __init__(self, folder: Path | None) -> None:
         self._path = ":memory:" if folder is None else str(folder / FILE_NAME)
         with self._explained():
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
         try:
-            self._prepare(create)
+            self._check()
         except LedgerError:
             self.close()
             raise
@@ -110,9 +126,11 @@ class Ledger:
 
     def read(self) -> Record | None:
         """The whole ledger, or None if no study has begun in it."""
-        with self._transaction("DEFERRED") as db:
-            if not db.execute("PRAGMA user_version").fetchone()[0]:
-                return None
+        with self._explained(), self._db, closing(sqlite3.connect(":memory:")) as db:
+            self._db.execute("BEGIN")
+            _version(self._db)  # Takes the read lock, or times out, where a backup would wait on.
+            self._db.backup(db)
+            _upgrade(db)
             try:
                 facts = {key: json.loads(text) for key, text in db.execute("SELECT * FROM facts")}
                 if not facts:
@@ -135,9 +153,10 @@ class Ledger:
 
     def write_round(self, each: Round) -> None:
         plan = json.dumps(each.proposal.configs, default=_encode)
-        row = each.number, each.strategy, each.proposal.reason, plan, each.finished
+        reason, kind = each.proposal.reason, each.proposal.kind
+        row = each.number, each.strategy, reason, plan, each.finished, kind
         with self._transaction() as db:
-            db.execute("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?)", row)
+            db.execute("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def write_runs(self, runs: Iterable[Run]) -> None:
         rows = [(_key(run.config), run.status.value, *_outcome(run)) for run in runs]
@@ -149,11 +168,18 @@ class Ledger:
         with self._transaction() as db:
             db.execute("DELETE FROM runs WHERE config = ?", (_key(config),))
 
-    def _prepare(self, create: bool) -> None:
-        with self._explained():
+    def _check(self) -> None:
+        with self._explained(), self._db:
             # The rollback journal, unlike WAL, works on the network disks of clusters.
             self._db.execute("PRAGMA synchronous = FULL")
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            self._db.execute("BEGIN")
+            version = _version(self._db)
+            names = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}
+            if not names >= _TABLES if version else names:
+                raise LedgerError(
+                    f"{self._path} is another program's database and was left as it is: choose "
+                    "another folder with --study."
+                )
             if version > FORMAT_VERSION:
                 raise LedgerError(
                     f"{self._path} has format {version}, and this release reads up to "
@@ -161,15 +187,12 @@ class Ledger:
                 )
             if (verdict := self._db.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
                 raise self._damaged(verdict.splitlines()[-1])
-        if create and not version:
-            with self._transaction() as db:
-                for statement in _SCHEMA:
-                    db.execute(statement)
 
     @contextmanager
-    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._explained(), self._db:
-            self._db.execute(f"BEGIN {mode}")
+            self._db.execute("BEGIN IMMEDIATE")
+            _upgrade(self._db)
             yield self._db
 
     @contextmanager
@@ -195,7 +218,7 @@ def find_study(folder: Path | str) -> Record | None:
     """The study in a folder, if one has begun there. It needs no key and no lock."""
     if not (Path(folder) / FILE_NAME).is_file():
         return None
-    with closing(Ledger(Path(folder), create=False)) as ledger:
+    with closing(Ledger(Path(folder))) as ledger:
         return ledger.read()
 
 
@@ -205,6 +228,16 @@ def read_study(folder: Path | str) -> Record:
     if record is None:
         raise InputError(f"{folder} holds no study: `scaling run --study {folder}` starts one.")
     return record
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _upgrade(db: sqlite3.Connection) -> None:
+    if steps := _FORMATS[_version(db) :]:
+        for statement in chain(*steps, [f"PRAGMA user_version = {FORMAT_VERSION}"]):
+            db.execute(statement)
 
 
 def _encode(value: Any) -> dict[str, Any]:
@@ -237,9 +270,9 @@ def _decode_run(row: tuple[Any, ...]) -> Run:
 
 
 def _decode_round(row: tuple[Any, ...]) -> Round:
-    number, strategy, reason, plan, finished = row
+    number, strategy, reason, plan, finished, kind = row
     configs = tuple(map(_decode_config, json.loads(plan)))
-    return Round(number, strategy, Proposal(configs, reason), bool(finished))
+    return Round(number, strategy, Proposal(configs, reason, kind), bool(finished))
 
 
 def _decode_terms(values: dict[str, Any]) -> Terms:

@@ -32,11 +32,11 @@ def rehearse(state: State, decisions: Sequence[Decision]) -> tuple[Config, ...]:
 
 
 def rehearsal_round(state: State) -> Proposal | None:
-    done = sum(proposal.reason == REASON for proposal in state.proposals)
+    done = sum(proposal.kind == "rehearsal" for proposal in state.proposals)
     if state.space.unit != "seconds" or done >= ROUNDS or state.remaining < LENGTH * state.budget:
         return None
     costs = learn_costs(state)
     model = JointModel(state, costs)
     configs = rehearse(state, [decide(model, costs, state.target, c) for c in CAUTIONS])
     configs = tuple(c for c in configs if state.space.reservation(c) <= state.remaining)
-    return Proposal(configs, REASON) if configs else None
+    return Proposal(configs, REASON, "rehearsal") if configs else None
