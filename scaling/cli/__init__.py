@@ -1,6 +1,8 @@
 """The `scaling` command. Subcommands import the numerical libraries only when they run."""
 
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -18,6 +20,13 @@ def _plug_ins() -> Any:
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # Redirected output is cp1252 on Windows, which lacks α, and tables are read as UTF-8.
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*args, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*COMMANDS, *sorted(_plug_ins().names)]
 

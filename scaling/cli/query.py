@@ -78,13 +78,26 @@ def history(as_json: bool, **options: Any) -> None:
     """List every run, whoever bought it. It costs nothing."""
     from scaling.report.describe import describe_run
     from scaling.runs.export import record_row
+    from scaling.services.base import left_out
     from scaling.study.job import open_study
 
     with open_study(variant="manual", **options) as study:
-        runs, unit = study.record().runs, study.terms.space.unit
+        runs, others = study.record().runs, left_out(study.service)
+    unit = study.terms.space.unit
     if as_json:
-        print_json({"runs": [record_row(run) for run in runs]})
-    elif rows := [describe_run(run, unit) for run in runs]:
-        print_table(list(rows[0]), (list(row.values()) for row in rows))
-    else:
+        unused = [record_row(run) | {"reason": why} for run, why in others]
+        print_json({"runs": [record_row(run) for run in runs], "left_out": unused})
+        return
+    if runs:
+        _print_rows([describe_run(run, unit) for run in runs])
+    if others:
+        cost = format_cost(sum(run.cost for run, _ in others), unit)
+        click.echo("\n" * bool(runs) + f"{len(others):,} left out of the fit, which cost {cost}:\n")
+        _print_rows([{"id": r.ticket, **describe_run(r, unit), "why": why} for r, why in others])
+    if not runs and not others:
         click.echo("No runs yet.")
+
+
+def _print_rows(rows: list[dict[str, str]]) -> None:
+    names = list(dict.fromkeys(name for row in sorted(rows, key=len)[::-1] for name in row))
+    print_table(names, ([row.get(name, "") for name in names] for row in rows))

@@ -1,6 +1,7 @@
 """The client of the FLOPs API."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -67,25 +68,32 @@ class FlopsService:
 
     def __init__(self, connection: Connection, terms: Terms) -> None:
         self._connection, self.terms = connection, terms
+        self._cleared: Config | None = None
+        self._has_runs = False
 
     def used(self) -> float:
-        try:
-            return self._connection.call("GET", "/total_flops_used", _TOTAL)
-        except RefusedError as refusal:
-            if refusal.status != 422:
-                raise
-        # A key with no runs gets a 422. The history tells that from any other cause.
-        return sum((run.cost for run in self.history()), 0.0)
+        total = self._total()
+        return sum((run.cost for run in self.history()), 0.0) if total is None else total
 
     def history(self) -> list[Run]:
-        listed = self._connection.call("GET", "/previous_runs", _HISTORY).previous_runs
+        try:
+            listed = self._connection.call("GET", "/previous_runs", _HISTORY).previous_runs
+        except RefusedError as refusal:
+            if not _may_mean_no_runs(refusal) or self._total() or self._has_runs:
+                raise
+            return []
+        self._has_runs |= bool(listed)
         runs = (_run(each.config(), each.loss) for each in listed)
         return list({run.config: run for run in runs}.values())
 
+    def cleared(self, config: Config) -> None:
+        self._cleared = config
+
     def submit(self, config: Config) -> Run:
+        cleared, self._cleared = self._cleared == config, None
         self.terms.space.check(config)
         # Nobody knows whether the API serves the request that crosses the line: never send it.
-        if (paid := self._paid_if_unaffordable(config)) is not None:
+        if not cleared and (paid := self._paid_if_unaffordable(config)) is not None:
             return paid
         try:
             answer = self._connection.call("GET", "/loss", _ANSWER, params=query_fields(config))
@@ -95,10 +103,22 @@ class FlopsService:
             if (paid := self._paid_if_unaffordable(config)) is not None:
                 return paid
             raise
+        self._has_runs = True
         return _run(config, answer.loss)
 
     def collect(self, pending: Sequence[Run]) -> list[Run]:
         return [self.submit(run.config) for run in pending]
+
+    def _total(self) -> float | None:
+        """None if the key may have no runs, which the history then has to confirm."""
+        try:
+            total = self._connection.call("GET", "/total_flops_used", _TOTAL)
+        except RefusedError as refusal:
+            if not _may_mean_no_runs(refusal):
+                raise
+            return None
+        self._has_runs |= total > 0
+        return total
 
     def _paid_if_unaffordable(self, config: Config) -> Run | None:
         """None if the run fits the budget; else the run if it is paid for; else BudgetError."""
@@ -109,6 +129,13 @@ class FlopsService:
             if run.config == config:
                 return run
         raise over_budget(config.flops, self.terms.budget - used, "flops")
+
+
+def _may_mean_no_runs(refusal: RefusedError) -> bool:
+    """A key with no runs gets a 422, in words that are not on record. So may a bad request."""
+    return refusal.status == 422 and not re.search(
+        r"(?i)invalid|unknown|required|missing", refusal.reason
+    )
 
 
 def _run(config: Config, loss: float | None) -> Run:

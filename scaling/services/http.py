@@ -31,6 +31,7 @@ PATIENCE = 120.0
 FIRST_CONTACT_ATTEMPTS = 3
 """An address that has never answered is more likely mistyped than down."""
 QUOTED_CHARACTERS = 300
+_ANY = TypeAdapter(object)
 
 
 class RefusedError(ServiceError):
@@ -76,11 +77,18 @@ class Connection:
         masked = self._secret.mask(text) if self._secret else text
         return "".join(c if c.isprintable() else " " for c in masked[:QUOTED_CHARACTERS])
 
-    def probe(self, path: str) -> int:
-        """The status of a request, whatever its body. Call it before `authenticate`."""
-        reply = self._persist("GET", path, lambda reply, uncertain: reply)
-        self.simulator = reply.headers.get(SIMULATOR_HEADER, "")
-        return reply.status
+    def probe(self, path: str) -> Reply:
+        """Any reply to a request but a garbled one. Call it before `authenticate`."""
+
+        def read(reply: Reply, uncertain: bool) -> Reply:
+            if reply.body and "json" in reply.headers.get("Content-Type", ""):
+                _ANY.validate_json(reply.body)
+            return reply
+
+        reply = self._persist("GET", path, read)
+        if self.simulator is None:
+            self.simulator = reply.headers.get(SIMULATOR_HEADER, "")
+        return reply
 
     def call(self, method: str, path: str, shape: TypeAdapter[T], **payload: Any) -> T:
         """The reply to a request with `params` or `json`. One of the wrong shape is asked again."""
@@ -150,7 +158,7 @@ class Connection:
             raise ServiceError(f"Another service has taken the place of the one at {self.url}.")
         # The FLOPs API's status for an unknown key is not on record; its message is.
         if self._secret and (reply.status == 401 or b"Invalid API key" in reply.body[:64]):
-            text = f"{self.url} does not accept the key: check CS336_API_KEY or A3_API_KEY."
+            text = f"{self.url} does not accept the key in {self._secret.origin}."
             raise ServiceError(text) if uncertain else AuthenticationError(text)
 
 

@@ -50,13 +50,26 @@ class Failed(BaseModel):
     reason: TimedOut | Unexpected
 
 
+class OtherConfig(BaseModel, frozen=True):
+    """The little that is needed of a configuration that the server took and we cannot read."""
+
+    total_train_tokens: int
+    max_runtime_seconds: FiniteFloat
+    n_evals: Annotated[int, Field(gt=0)]
+
+
+AnyConfig = Annotated[TrainingConfig | OtherConfig, Field(union_mode="left_to_right")]
+
+
 class Experiment(BaseModel):
     experiment_id: int
-    training_config: TrainingConfig
+    training_config: AnyConfig
     status: Annotated[Queued | Running | Completed | Failed, Field(discriminator="status_type")]
 
 
-class PostedSubmission(FinalSubmission):
+class PostedSubmission(BaseModel):
+    training_config: AnyConfig
+    predicted_final_loss: float
     submitted_at: AwareDatetime
 
 

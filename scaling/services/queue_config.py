@@ -1,5 +1,6 @@
 """The queue API's training configuration, and the one mapping between it and a Config."""
 
+import math
 from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -73,7 +74,7 @@ class TrainingConfig(_Strict):
     n_evals: Count = EVALUATIONS
     total_train_tokens: Annotated[int, Field(gt=0, le=int(QUEUE_SPACE.tokens[1]))]
     max_runtime_seconds: Annotated[float, Field(ge=SHORTEST_LIMIT, le=LONGEST_LIMIT)]
-    model_seed: Annotated[Integer, Field(ge=0)] = 0
+    model_seed: Annotated[int, Field(ge=0)] = 0
 
 
 class FinalSubmission(_Strict):
@@ -135,17 +136,38 @@ def to_config(training: TrainingConfig) -> Config:
     )
 
 
-def is_comparable(training: TrainingConfig) -> bool:
-    """Whether a run follows our recipe, whatever its MLP width, seed and evaluation schedule."""
-    ours, free = to_training(to_config(training)), {"intermediate_size"}
-    models = (each.architecture_config.model_dump(exclude=free) for each in (ours, training))
-    return next(models) == next(models) and ours.optimizer_config == training.optimizer_config
+def departures(training: TrainingConfig) -> list[str]:
+    """Where a run leaves our recipe. Its MLP width, seed and evaluation schedule are free."""
+    if isinstance(training.optimizer_config, SGDConfig):
+        return ["SGD"]
+    try:
+        ours, theirs = _recipe(to_training(to_config(training))), _recipe(training)
+    except InvalidConfigError:
+        return ["size"]
+    return [name for name in ours if ours[name] != theirs[name] and name != "intermediate_size"]
 
 
-def final_submission(config: Config, loss: float) -> FinalSubmission:
-    """What to post as the answer. Its time limit is the server's cap, which is under 48 hours."""
+def final_submission(config: Config, loss: float, load: float = math.inf) -> FinalSubmission:
+    """What to post as the answer. Its time limit is the server's cap, which is under 48 hours.
+
+    The trainer holds the tokens between two evaluations in memory: at most `load` of them here.
+    """
     training = to_training(replace(config, max_seconds=LONGEST_LIMIT))
+    step = QUEUE_SPACE.seq_len * training.train_batch_size
+    steps = training.total_train_tokens // step
+    if training.total_train_tokens > load * EVALUATIONS:
+        least = math.ceil(steps / max(load // step, 1))
+        # The count must divide the steps: take the one that drops the fewest.
+        count = min(range(least, min(2 * least, steps) + 1), key=lambda count: steps % count)
+        changes = {"n_evals": count, "total_train_tokens": (steps - steps % count) * step}
+        training = training.model_copy(update=changes)
     return _validated(FinalSubmission, {"training_config": training, "predicted_final_loss": loss})
+
+
+def _recipe(training: TrainingConfig) -> dict[str, Any]:
+    optimizer = training.optimizer_config
+    parts = training.architecture_config, optimizer, optimizer.lr_scheduler
+    return {name: value for part in parts for name, value in part if name != "lr_scheduler"}
 
 
 def _validated(model: type[Model], fields: dict[str, Any]) -> Model:

@@ -1,8 +1,10 @@
 """The queue API as a Service."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from scaling.errors import InvalidConfigError, ServiceError
 from scaling.runs.record import Config, Run, Status
@@ -13,12 +15,13 @@ from scaling.services.queue_api import (
     Completed,
     Experiment,
     Failed,
+    OtherConfig,
     QueueApi,
     Running,
     TimedOut,
     Unexpected,
 )
-from scaling.services.queue_config import is_comparable, to_config, to_training
+from scaling.services.queue_config import TrainingConfig, departures, to_config, to_training
 from scaling.services.queue_rules import DIVERGENCE, charge, watchdog
 
 LIVE_POLL = 1.0, 30.0
@@ -27,6 +30,7 @@ SIMULATED_POLL = 0.01, 0.5
 POLL_GROWTH = 1.5
 RESTARTS, SETUP_SECONDS = 3, 1800.0
 """A run is given up once it has been running long enough for this many attempts, with setup."""
+REPEAT = "repeating another run with a new seed or schedule"
 
 
 class QueueService:
@@ -38,6 +42,7 @@ class QueueService:
         self._poll = SIMULATED_POLL if terms.simulated else LIVE_POLL
         self._pause = self._poll[0]
         self._ids: dict[Config, int] = {}
+        self.left_out: list[tuple[Run, str]] = []
 
     def used(self) -> float:
         return self.api.budget().used_seconds
@@ -75,17 +80,28 @@ class QueueService:
             )
         return [listed[run.config] for run in pending]
 
+    def largest_load(self) -> float:
+        """The most tokens between two evaluations in any run on the key that completed."""
+        done = (
+            e.training_config for e in self.api.experiments() if isinstance(e.status, Completed)
+        )
+        return max((each.total_train_tokens / each.n_evals for each in done), default=0.0)
+
     def _list(self) -> dict[Config, Run]:
-        chosen: dict[Config, Experiment] = {}
-        for experiment in self.api.experiments():
-            training = experiment.training_config
-            if is_comparable(training):
-                config = to_config(training)
-                # Of runs that differ only in seed or evaluations, ours counts, else the oldest.
-                if config not in chosen or training == to_training(config):
-                    chosen[config] = experiment
-        self._ids = {config: each.experiment_id for config, each in chosen.items()}
-        return {config: self._run(config, each) for config, each in chosen.items()}
+        runs: dict[Config, Run] = {}
+        self.left_out = []
+        read = [(each, *_read(each.training_config)) for each in self.api.experiments()]
+        # Of runs that differ only in seed or evaluations, ours counts, else the oldest that worked.
+        preferred = sorted(read, key=lambda r: (not r[2], isinstance(r[0].status, Failed)))
+        ids = {config: each.experiment_id for each, config, _, why in preferred[::-1] if not why}
+        for experiment, config, _, why in read:
+            run = self._run(config, experiment)
+            if not why and ids[config] == experiment.experiment_id:
+                runs[config] = run
+            else:
+                self.left_out.append((run, why or REPEAT))
+        self._ids = ids
+        return runs
 
     def _run(self, config: Config, experiment: Experiment) -> Run:
         training, state = experiment.training_config, experiment.status
@@ -108,3 +124,15 @@ class QueueService:
                 status = Status.DIVERGED if failure.startswith(DIVERGENCE) else Status.CRASHED
                 return replace(run, status=status, note=self._connection.mask(failure))
         return run
+
+
+@lru_cache(maxsize=4096)  # Every poll lists every run again.
+def _read(training: TrainingConfig | OtherConfig) -> tuple[Config, bool, str]:
+    """A run's configuration, whether it is exactly as we submit it, and why it is left out."""
+    if isinstance(training, OtherConfig):
+        unknown = Config(math.nan, float(training.total_train_tokens), math.nan)
+        return unknown, False, "outside the recipe: unreadable settings"
+    config = to_config(training)
+    if changed := departures(training):
+        return config, False, f"outside the recipe: {' and '.join(changed)}"
+    return config, training == to_training(config), ""

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 from scaling.errors import AuthenticationError
 
-KEY_VARIABLES = ("CS336_API_KEY", "A3_API_KEY")
+KEY_VARIABLES = FLOPS_KEY, QUEUE_KEY = "CS336_API_KEY", "A3_API_KEY"
 MASK = "[key]"
 TELLING_LENGTH = 8
 """Shorter keys are masked only as whole words, or the key `1` would mangle every number."""
@@ -22,8 +22,8 @@ _in_use: ContextVar["Secret | None"] = ContextVar("secret", default=None)
 class Secret:
     """A key that never prints, and that finds itself in text however it was escaped."""
 
-    def __init__(self, key: str) -> None:
-        self.value = key.strip()
+    def __init__(self, key: str, origin: str = "the call") -> None:
+        self.value, self.origin = key.strip(), origin
         if not self.value or not self.value.isprintable():
             raise AuthenticationError("The key must be one line of text. Nothing was spent.")
         # A server may repeat only the long middle word of an SSH key.

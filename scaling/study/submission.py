@@ -9,6 +9,7 @@ from scaling.services.open import is_url
 from scaling.services.queue_config import final_submission
 from scaling.services.queue_service import QueueService
 from scaling.services.remote import open_url
+from scaling.services.space import EVALUATIONS
 from scaling.strategies.base import Strategy
 from scaling.study.advice import predict
 from scaling.study.ledger import read_study
@@ -35,7 +36,8 @@ def submit(
     if service.terms.identity != terms.identity:
         raise InputError("This study was bought with another key, so nothing was posted.")
     result = predict(study, strategy=strategy or record.settings.strategy)
-    answer = final_submission(result.recommendation.config, result.recommendation.loss)
+    load = service.largest_load() or float(result.state.table.tokens.max()) / EVALUATIONS
+    answer = final_submission(result.recommendation.config, result.recommendation.loss, load)
     earlier = service.api.final()
     confirm(result, answer.model_dump(), earlier.model_dump(mode="json") if earlier else None)
     return service.api.post_final(answer).model_dump(mode="json")

@@ -75,8 +75,8 @@ def test_a_broken_server_that_echoes_the_request_cannot_leak_the_key(template):
             line = self.rfile.readline().strip()
             while self.rfile.readline().strip():
                 pass
-            probe = b"/budget" in line
-            self.wfile.write(b"HTTP/1.0 404 No\r\n\r\n" if probe else template.replace(b"%s", line))
+            keyless = b'HTTP/1.0 404 No\r\n\r\n{"message": "No api_key"}'
+            self.wfile.write(template.replace(b"%s", line) if b"api_key" in line else keyless)
 
     with socketserver.TCPServer(("127.0.0.1", 0), Echo) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

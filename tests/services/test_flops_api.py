@@ -17,6 +17,7 @@ from scaling.runs.record import Run, Status
 from scaling.services.flops_api import query_fields
 from scaling.services.remote import open_url
 from scaling.services.space import FLOPS_SPACE, flops_config
+from scaling.study.loop import Study
 
 URL, KEY = "http://flops.test", "ssh-rsa AAAAB3Nza+C1yc2E/AAAADAQAB== me@laptop"
 CONFIG, LOSS = flops_config(1024, 24, 16, 128, 0.001, 1e16), 9.07103488440561
@@ -25,13 +26,8 @@ ROW = query_fields(CONFIG) | {"loss": LOSS}
 
 
 @pytest.fixture
-def api(api):
-    api.get(f"{URL}/budget", status=404, json={"detail": "Not Found"})
-    return api
-
-
-@pytest.fixture
-def service(api):
+def service(flops_api):
+    flops_api(URL)
     return open_url(URL, KEY, sleep=lambda seconds: None)
 
 
@@ -68,7 +64,7 @@ def test_a_lost_reply_is_asked_for_again(api, service):
 def test_a_value_out_of_range_is_refused_without_a_request(api, service, change, message):
     with pytest.raises(InvalidConfigError, match=message):
         service.submit(replace(CONFIG, **change))
-    assert len(api.calls) == 1
+    assert len(api.calls) == 2
 
 
 def test_the_servers_own_range_error_is_passed_on(api, service):
@@ -93,6 +89,41 @@ def test_nothing_is_used_before_any_run(api, service, reply):
     if "status" in reply:
         api.get(f"{URL}/previous_runs", json={"previous_runs": []})
     assert service.used() == 0
+
+
+@pytest.mark.parametrize("total", [{"json": 0.0}, {"status": 422, "json": {"message": "No runs"}}])
+def test_a_key_with_no_runs_may_get_a_422_for_its_history(api, service, total):
+    api.get(f"{URL}/total_flops_used", **total)
+    api.get(f"{URL}/previous_runs", status=422, json={"message": "No runs for this key"})
+    assert (service.used(), service.history()) == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("totals", "message"), [([1e16], "No runs"), ([1e16, None], "No runs"), ([None], "Unknown key")]
+)
+def test_a_422_is_no_empty_history_for_a_key_that_has_spent_or_is_unknown(
+    api, service, totals, message
+):
+    refusal = {"status": 422, "json": {"message": message}}
+    for total in totals:
+        api.get(f"{URL}/total_flops_used", **{"json": total} if total else refusal)
+    api.get(f"{URL}/previous_runs", **refusal)
+    api.assert_all_requests_are_fired = False
+    with pytest.raises(ServiceError, match=message):
+        service.used()
+        service.history()
+
+
+def test_a_study_asks_for_the_total_once_for_each_run(api, service):
+    api.get(f"{URL}/total_flops_used", json=0.0)
+    api.get(f"{URL}/previous_runs", json={"previous_runs": []})
+    api.get(f"{URL}/loss", json=ANSWER)
+    with Study(service) as study:
+        api.calls.reset()
+        study.buy(CONFIG)
+    service.submit(CONFIG)
+    paths = [call.request.path_url.partition("?")[0] for call in api.calls]
+    assert paths[:2] == paths[-2:] == ["/total_flops_used", "/loss"]
 
 
 def test_a_422_does_not_hide_runs_that_were_bought(api, service):

@@ -1,11 +1,13 @@
 """Retries, redirects and the choice of protocol. No request leaves the process."""
 
 import json
+import re
 import traceback
 from urllib.parse import quote, quote_plus
 
 import pytest
 import requests
+import responses
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,7 +15,7 @@ from scaling.errors import AuthenticationError, InputError, ServiceError, Unavai
 from scaling.services.flops_api import FlopsService
 from scaling.services.http import DELAYS, FIRST_CONTACT_ATTEMPTS, SIMULATOR_HEADER, TIMEOUTS
 from scaling.services.queue_service import QueueService
-from scaling.services.remote import KEY_VARIABLES, open_url
+from scaling.services.remote import open_url
 from scaling.services.secret import MASK, Secret
 
 URL, KEY = "http://service.test", "ssh-rsa MARKER0123+abc/def456== me@laptop"
@@ -22,8 +24,8 @@ BUDGET = {"used_seconds": 0, "remaining_seconds": 600, "total_budget_seconds": 6
 
 
 @pytest.fixture
-def service(api, pauses):
-    api.get(f"{URL}/budget", status=404)
+def service(flops_api, pauses):
+    flops_api(URL)
     return open_url(URL, KEY, sleep=pauses.append)
 
 
@@ -73,7 +75,7 @@ def test_a_redirect_is_not_followed(api, service, location):
     api.get(USED, status=307, headers={"Location": location})
     with pytest.raises(ServiceError, match="redirects"):
         service.used()
-    assert len(api.calls) == 2
+    assert len(api.calls) == 3
 
 
 @pytest.mark.parametrize(
@@ -114,31 +116,71 @@ def test_a_key_of_several_lines_is_refused_without_being_shown():
         Secret("MARKER\nMARKER")
 
 
-def test_one_request_without_the_key_tells_the_protocol(api, service):
+def queue_api(api):
+    keyed = [responses.matchers.header_matcher({"X-API-Key": b"007"})]
+    api.get(f"{URL}/budget", json=BUDGET, match=keyed)
+    api.get(f"{URL}/budget", status=401, json={"detail": "missing X-API-Key"})
+
+
+@pytest.mark.parametrize("page", ["", "/docs", "/dashboard/", "/openapi.json"])
+def test_the_queue_api_is_found_from_its_pages_and_prefers_its_own_key(api, monkeypatch, page):
+    queue_api(api)
+    monkeypatch.setenv("CS336_API_KEY", KEY)
+    monkeypatch.setenv("A3_API_KEY", "007")
+    queue = open_url(URL + page)
+    assert isinstance(queue, QueueService)
+    assert (queue.terms.name, queue.terms.budget) == (URL, 600)
+    sent = [(call.request.url, call.request.headers.get("X-API-Key")) for call in api.calls]
+    assert sent == [(f"{URL}/budget", key) for key in (None, b"007")]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"status": 422, "json": {"message": "No runs"}},
+        {"status": 401, "json": {"message": "Invalid API key provided: "}},
+        {"status": 404, "json": {"message": "Invalid API key provided: None"}},
+        {"json": 0.0},
+    ],
+)
+def test_the_flops_api_is_known_without_the_key(api, reply):
+    api.get(f"{URL}/budget", status=404)
+    api.get(USED, **reply)
+    service = open_url(URL, KEY)
     assert isinstance(service, FlopsService)
     assert not service.terms.simulated
-    api.replace("GET", f"{URL}/budget", status=401)
-    api.get(f"{URL}/budget", json=BUDGET)
-    queue = open_url(URL, "007")
-    assert isinstance(queue, QueueService)
-    assert queue.terms.budget == 600
-    sent = [(call.request.url, call.request.headers.get("X-API-Key")) for call in api.calls]
-    assert sent == [(f"{URL}/budget", key) for key in (None, None, b"007")]
 
 
-def test_any_other_server_is_refused_before_it_sees_the_key(api):
-    api.get(f"{URL}/budget", body="Welcome")
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"body": "Welcome"},
+        {"status": 404, "json": {"detail": "Not Found"}},
+        {"status": 404, "body": "<a>Your API keys</a>"},
+        {"status": 401, "json": {"message": "Sign in"}},
+    ],
+)
+def test_any_other_server_is_refused_before_it_sees_the_key(api, reply):
+    api.get(re.compile(".*"), **reply)
     with pytest.raises(ServiceError, match="neither"):
-        open_url(URL, KEY)
-    assert len(api.calls) == 1
+        open_url(f"{URL}/wiki", KEY).used()
+    assert "MARKER" not in str([(call.request.url, call.request.headers) for call in api.calls])
 
 
-@pytest.mark.parametrize("variable", KEY_VARIABLES)
-def test_the_key_comes_from_the_environment(api, service, monkeypatch, variable):
-    with pytest.raises(AuthenticationError, match=variable):
+def test_a_garbled_first_reply_is_asked_for_again(api, pauses):
+    api.get(f"{URL}/budget", status=401, body='{"detail": "mis', content_type="application/json")
+    queue_api(api)
+    assert isinstance(open_url(URL, "007", sleep=pauses.append), QueueService)
+
+
+def test_the_flops_api_prefers_its_own_key_and_takes_the_other(api, service, monkeypatch):
+    with pytest.raises(AuthenticationError, match="CS336_API_KEY"):
         open_url(URL)
-    monkeypatch.setenv(variable, f" {KEY}\n")
+    monkeypatch.setenv("A3_API_KEY", f" {KEY}\n")
     assert open_url(f"{URL.upper()}/").terms == service.terms
+    monkeypatch.setenv("A3_API_KEY", "007")
+    monkeypatch.setenv("CS336_API_KEY", KEY)
+    assert open_url(URL).terms == service.terms
 
 
 def test_the_identity_follows_the_key_and_the_simulated_world(api, service):

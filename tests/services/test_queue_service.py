@@ -17,14 +17,16 @@ from scaling.services.queue_api import QueueApi
 from scaling.services.queue_config import (
     AdamWConfig,
     TrainingConfig,
+    departures,
     final_submission,
-    is_comparable,
     to_config,
     to_training,
 )
 from scaling.services.remote import open_url
 from scaling.services.secret import Secret
 from scaling.services.space import QUEUE_SPACE
+from scaling.study.ledger import read_study
+from scaling.study.loop import Study
 
 URL, KEY = "http://queue.test", "MARKER-0042"
 CONFIG = replace(QUEUE_SPACE.build(2e7, 1e16), max_seconds=30.0)
@@ -40,7 +42,7 @@ def exchanges(data):
 
 @pytest.fixture
 def service(api, pauses):
-    api.get(f"{URL}/budget", status=401)
+    api.get(f"{URL}/budget", status=401, json={"detail": "missing X-API-Key"})
     api.get(f"{URL}/budget", json=BUDGET)
     return open_url(URL, KEY, sleep=pauses.append)
 
@@ -118,6 +120,67 @@ def test_history_leaves_out_other_recipes(api, service, exchanges):
     api.get(f"{URL}/experiments", json=[sgd, decayed])
     assert service.history() == []
     assert service.used() == 43190
+    reasons = [why.removeprefix("outside the recipe: ") for _, why in service.left_out]
+    assert reasons == ["SGD", "weight_decay"]
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"rope_theta": 2**70}, "unreadable"),
+        ({"a_newer_field": 1}, "unreadable"),
+        ({"hidden_size": 2**62}, "size"),
+        ({"dtype": "float32", "vocab_size": 50_000}, "dtype and vocab_size"),
+    ],
+)
+def test_no_run_bought_elsewhere_blocks_the_key(api, service, change, why):
+    model = to_training(CONFIG).architecture_config.model_dump() | change
+    api.get(f"{URL}/experiments", json=[experiment(3, architecture_config=model), experiment(7)])
+    assert [run.ticket for run in service.history()] == ["7"]
+    ((other, reason),) = service.left_out
+    assert (other.ticket, other.cost) == ("3", 30)
+    assert why in reason
+
+
+def test_of_repeats_bought_elsewhere_the_oldest_that_worked_counts(api, service):
+    reason = {"reason": "unexpected", "failure": "OSError"}
+    failed = {"status_type": "failed", "used_runtime_seconds": 2, "reason": reason}
+    done = {"status_type": "completed", "used_runtime_seconds": 9, "val_losses": [4.0]}
+    states = enumerate((failed, done, done), start=1)
+    api.get(f"{URL}/experiments", json=[experiment(n, s, model_seed=2**63 + n) for n, s in states])
+    assert [run.ticket for run in service.history()] == ["2"]
+    assert [run.ticket for run, _ in service.left_out] == ["1", "3"]
+
+
+@pytest.mark.parametrize("reopened", [False, True])
+def test_a_run_that_was_given_up_gets_its_refund(api, service, tmp_path, reopened):
+    def report(status, used):
+        api.upsert("GET", f"{URL}/experiments", json=[experiment(status=status)])
+        api.remove("GET", f"{URL}/budget")
+        api.get(f"{URL}/budget", json=BUDGET | {"used_seconds": used})
+
+    report({"status_type": "running", "dispatched_at": "2020-01-01T00:00:00Z"}, 30)
+    with Study(service, tmp_path) as study:
+        assert study.spent == 30
+        reason = {"reason": "unexpected", "failure": "OSError: lost"}
+        report({"status_type": "failed", "used_runtime_seconds": 4, "reason": reason}, 4)
+        if not reopened:
+            study.wait()
+    if reopened:
+        Study(service, tmp_path).close()
+    record = read_study(tmp_path)
+    assert (record.spent, record.runs[0].note) == (4, "OSError: lost")
+
+
+@given(st.floats(1e7, 3e9), st.floats(1e18, 1e21), st.floats(1e6, 1e9))
+def test_the_final_run_loads_no_more_at_a_time_than_it_is_told(size, flops, load):
+    config = QUEUE_SPACE.build(size, flops)
+    training = final_submission(config, 3.0, load).training_config
+    tokens, count = training.total_train_tokens, training.n_evals
+    assert tokens / count <= load
+    assert tokens % (count * 512 * training.train_batch_size) == 0
+    assert 16 <= count <= max(16, 4 * tokens / load)
+    assert 0.995 * config.tokens <= tokens <= config.tokens
 
 
 def test_a_run_bought_elsewhere_with_another_seed_is_not_bought_again(api, service):
@@ -132,7 +195,7 @@ def test_configurations_round_trip_and_always_name_adamw(size, flops, rate, limi
     training = TrainingConfig.model_validate_json(json.dumps(to_training(config).model_dump()))
     assert to_config(training) == config
     assert isinstance(training.optimizer_config, AdamWConfig)
-    assert is_comparable(training)
+    assert not departures(training)
     width, mlp = config.d_model, training.architecture_config.intermediate_size
     assert 4 * width**2 + 3 * width * mlp == pytest.approx(12 * width**2, rel=0.021)
 
