@@ -50,7 +50,7 @@ def comparisons():
     yield "Gemstones, objective", 1.9640865e-3, gems.objective, 1e-9
     for name, value in {"alpha": 0.300, "beta": 0.580}.items():
         yield f"Gemstones, {name}", value, gems.constants[name], 1e-3
-    rate, batch = table("steplaw_extended").settings.values()
+    rate, batch = table("steplaw_extended", columns={"split": ""}).settings.values()
     yield "Step Law refit, rate in N", -0.710, rate.parameters_exponent, 1e-3
     yield "Step Law refit, rate in D", 0.308, rate.tokens_exponent, 1e-3
     yield "Step Law refit, batch in D", 0.570, batch.tokens_exponent, 1e-3

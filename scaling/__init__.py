@@ -7,6 +7,7 @@ from scaling.plugins import lazy_exports
 if TYPE_CHECKING:
     from scaling.errors import ScalingError as ScalingError
     from scaling.model.fitting import fit as fit
+    from scaling.model.grouped import fit_by as fit_by
     from scaling.report.write import write_report as write_report
     from scaling.runs.load import load_runs as load_runs
     from scaling.runs.record import Config as Config
@@ -44,6 +45,7 @@ _HOMES = {
     "Study": "study.loop",
     "Terms": "services.base",
     "fit": "model.fitting",
+    "fit_by": "model.grouped",
     "load_runs": "runs.load",
     "load_strategy": "strategies.registry",
     "open_service": "services.open",

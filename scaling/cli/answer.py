@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from scaling.cli.common import print_table
-from scaling.model.words import describe_set_aside
+from scaling.cli.common import print_lines, print_table
+from scaling.model.words import describe_held_out, describe_reading, describe_set_aside
 from scaling.report.describe import describe_answer, describe_truth
 from scaling.units import format_cost
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 def print_answer(result: Result) -> None:
     state, unit = result.state, result.state.space.unit
+    print_lines(*describe_reading(state.table))
     click.echo(
         f"The run for {format_cost(state.target, unit)}, from {len(state.table):,} "
         f"{'simulated ' if result.simulated else ''}runs{describe_set_aside(state.table)} that "
@@ -24,5 +25,5 @@ def print_answer(result: Result) -> None:
     )
     print_table(*describe_answer(result))
     click.echo()
-    for sentence in *describe_truth(result), *result.recommendation.notes:
-        click.echo(sentence)
+    print_lines(*result.warnings, *describe_held_out(result.held_out))
+    print_lines(*describe_truth(result), *result.recommendation.notes)

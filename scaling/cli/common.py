@@ -1,13 +1,17 @@
 """Options and printing that several commands share."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import click
 
 from scaling.report.describe import format_table
 from scaling.units import parse_quantity
+
+Command = Callable[..., Any]
 
 
 def number(text: object) -> float:
@@ -30,9 +34,42 @@ column_option = click.option(
     callback=_columns,
     help="Say which column holds a role, such as loss=val_loss.",
 )
+_TABLE_OPTIONS = (
+    column_option,
+    click.option(
+        "--where", multiple=True, metavar="NAME=VALUE", help="Keep these rows. Also != < <= > >=."
+    ),
+    click.option(
+        "--checkpoints",
+        type=click.Choice(["last", "all"]),
+        default="last",
+        help="Which of the rows along one run count.",
+    ),
+    click.option(
+        "--pool", multiple=True, metavar="NAME", help="Fit this column's groups as one anyway."
+    ),
+)
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Random seed."
 )
+
+
+def table_options(required: bool = True) -> Callable[[Command], Command]:
+    """The files, as `sources`, and the options of every command that reads a table."""
+    files = click.argument(
+        "sources",
+        metavar="FILE...|STUDY" if required else "[FILE...]",
+        nargs=-1,
+        required=required,
+        type=click.Path(path_type=Path),
+        callback=lambda ctx, param, paths: paths[0] if len(paths) == 1 else list(paths) or None,
+    )
+    return lambda command: reduce(lambda f, add: add(f), (*_TABLE_OPTIONS[::-1], files), command)
+
+
+def print_lines(*lines: str, err: bool = False) -> None:
+    for line in lines:
+        click.echo(line, err=err)
 
 
 def print_json(payload: Mapping[str, Any]) -> None:

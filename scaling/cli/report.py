@@ -1,14 +1,16 @@
 """`scaling report`: the write-up."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from scaling.cli.common import column_option, json_option, number, print_json
+from scaling.cli.common import json_option, number, print_json, print_lines, table_options
+from scaling.model.words import describe_reading, reading_json
 
 
 @click.command()
-@click.argument("source", metavar="STUDY|FILE", type=click.Path(path_type=Path))
+@table_options()
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -16,22 +18,16 @@ from scaling.cli.common import column_option, json_option, number, print_json
 )
 @click.option("--target", "--at", "target", type=number, help="The size of the big run.")
 @click.option("--strategy", metavar="NAME", help="Whose answer to give.  [default: the study's]")
-@column_option
 @json_option
-def report(
-    source: Path,
-    out: Path | None,
-    target: float | None,
-    strategy: str | None,
-    columns: dict[str, str],
-    as_json: bool,
-) -> None:
+def report(sources: Any, out: Path | None, as_json: bool, **options: Any) -> None:
     """Write report.html and report.pdf."""
-    from scaling.report.write import write_report
+    from scaling.report.write import result_of, write_report
 
-    folder = write_report(source, out, target=target, strategy=strategy, columns=columns)
+    result = result_of(sources, **options)
+    print_lines(*describe_reading(result.state.table), *result.warnings, err=True)
+    folder = write_report(result, out)
     paths = {kind: str(folder / f"report.{kind}") for kind in ("html", "pdf")}
     if as_json:
-        print_json(paths)
+        print_json(paths | reading_json(result.state.table, result.warnings))
     else:
         click.echo("\n".join(paths.values()))

@@ -2,43 +2,42 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
-from scaling.cli.common import column_option, json_option, number, print_json, seed_option
+from scaling.cli.common import (
+    json_option,
+    number,
+    print_json,
+    print_lines,
+    seed_option,
+    table_options,
+)
+from scaling.model.words import describe_reading, reading_json
 from scaling.units import format_flops
 
 
 @click.command()
-@click.argument("file", type=click.Path(path_type=Path), required=False)
+@table_options(required=False)
 @click.option("--budget", type=number, required=True, help="FLOPs still to spend on the sweep.")
 @click.option("--target", type=number, required=True, help="FLOPs of the big run.")
 @click.option("--candidates", type=click.Path(path_type=Path), help="Choose among these runs only.")
-@column_option
 @seed_option
 @json_option
-def suggest(
-    file: Path | None,
-    budget: float,
-    target: float,
-    candidates: Path | None,
-    columns: dict[str, str],
-    seed: int,
-    as_json: bool,
-) -> None:
+def suggest(sources: Any, budget: float, as_json: bool, **options: Any) -> None:
     """Write the next runs to train, as CSV. FILE holds the runs so far, and may be empty."""
     from scaling.runs.export import write_configs
     from scaling.study import advice
 
-    proposal = advice.suggest(
-        file, budget, target, candidates=candidates, columns=columns, seed=seed
-    )
-    cost = sum(config.flops for config in proposal.configs)
+    proposal = advice.suggest(sources, budget, **options)
+    cost, table = sum(config.flops for config in proposal.configs), proposal.table
+    print_lines(*([] if as_json else describe_reading(table)), *table.warnings, err=True)
     if as_json:
-        runs = [config.values() for config in proposal.configs]
-        print_json({"runs": runs, "cost": cost, "left": budget - cost, "reason": proposal.reason})
+        found = {"runs": proposal.rows, "cost": cost, "left": budget - cost}
+        print_json({**found, "reason": proposal.reason, **reading_json(table, table.warnings)})
         return
-    write_configs(proposal.configs, sys.stdout)
+    write_configs(proposal.rows, sys.stdout)
     if not proposal.configs:
         click.echo(f"{proposal.reason} Next, run `scaling predict`.", err=True)
         return

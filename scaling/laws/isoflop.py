@@ -1,11 +1,13 @@
 """IsoFLOP profiles: runs of equal compute, and the size at which each is lowest."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
+from scaling.errors import NotIdentifiedError
 from scaling.runs.table import Array, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
@@ -13,6 +15,8 @@ Method = Literal["akima", "parabola", "argmin"]
 
 SAME_LEVEL = 0.12
 """Runs whose log compute lies within this of the smallest in a group share its level."""
+WIDEST_LEVEL = 0.5
+"""A level may be this wide, if the gaps beside it are wider."""
 SAME_SIZE = 0.05
 """Of sizes this close in log, a spline takes the best: both would give it a huge slope."""
 MOST_KNOTS = 50
@@ -37,12 +41,46 @@ def profiles(runs: Runs) -> list[tuple[float, Runs]]:
     else:
         levels, width = runs.flops, SAME_LEVEL
     order = np.argsort(levels)
-    levels, found, start = levels[order], [], 0
-    while start < len(order):
-        end = int(np.searchsorted(levels, levels[start] * math.exp(width), side="right"))
-        found.append((float(np.median(levels[start:end])), runs.take(order[start:end])))
-        start = end
-    return found
+    levels = levels[order]
+    if not width or (starts := _clusters(np.log(levels))) is None:
+        starts = [0]
+        while starts[-1] < len(order):
+            starts.append(int(levels.searchsorted(levels[starts[-1]] * math.exp(width), "right")))
+    return [(float(np.median(levels[a:b])), runs.take(order[a:b])) for a, b in pairwise(starts)]
+
+
+def _clusters(logs: Array) -> list[int] | None:
+    """Where each level of some sorted log computes starts, if the levels stand clearly apart."""
+    if not len(logs):
+        return [0]
+    for least in SAME_LEVEL * np.array([3, 2, 1]):
+        starts = np.append(0, np.flatnonzero(np.diff(logs) > least) + 1)
+        low, high = logs[starts], logs[np.append(starts[1:], len(logs)) - 1]
+        gaps = np.pad(low[1:] - high[:-1], 1, constant_values=np.inf)
+        room = np.minimum(gaps[:-1], gaps[1:]).clip(SAME_LEVEL, WIDEST_LEVEL)
+        if (high - low <= room).all():
+            return [*starts.tolist(), len(logs)]
+    return None
+
+
+def measured_minima(runs: Runs, minimum: Method) -> list[Minimum]:
+    """The minima of a table whose levels may be unstated, and only roughly kept to."""
+    if runs.budget is not None and (runs.budget > 0).any():
+        return profile_minima(runs, minimum)
+    if _clusters(np.sort(np.log(runs.flops))) is None:
+        raise NotIdentifiedError(
+            "The runs' compute falls into no clear levels, so their IsoFLOP profiles cannot be "
+            "told apart: add a `budget` column with each run's nominal level, or use --law auto."
+        )
+    found = profiles(runs)
+    if len(several := [(level, own.loss.min()) for level, own in found if len(own) > 2]) > 1:
+        # A run that had more than its level's compute would otherwise pull the bottom toward it.
+        slope = np.polyfit(*np.log(several).T, 1)[0]
+        found = [
+            (level, replace(own, loss=own.loss * (level / own.flops) ** slope))
+            for level, own in found
+        ]
+    return [_minimum(level, profile, minimum) for level, profile in found]
 
 
 def profile_minima(runs: Runs, minimum: Method = "akima") -> list[Minimum]:

@@ -11,6 +11,8 @@ from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 LARGEST = 2.9
 """Runs within this factor of the most compute are forecast. Under 3, it splits no usual level."""
+FAILED, FAILED_ANYHOW = 0.03, 0.1
+"""The error of a backtest that has failed: if most intervals missed, and even if they held."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,10 @@ class Backtest:
     error: float
     coverage: float
     half_width: float
+
+    @property
+    def failed(self) -> bool:
+        return self.error > (FAILED if self.coverage < 0.5 else FAILED_ANYHOW)
 
 
 def split(runs: Runs, reach: float = 10) -> tuple[Runs, Runs]:

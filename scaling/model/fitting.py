@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,13 +14,16 @@ from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
 from scaling.laws.chinchilla import BOUNDS, PENALTIES, Additive, Objective, fit_additive
-from scaling.laws.isoflop import Method, Minimum, profile_minima
+from scaling.laws.isoflop import Method, Minimum, measured_minima
 from scaling.laws.power import r_squared
 from scaling.laws.screen import DIVERGED, require_surface, well_tuned
 from scaling.laws.surface import Points, Surfaces, scatter
 from scaling.model.auto import Blend, Recipe, fit_blend
 from scaling.model.backtest import Backtest, score, split
+from scaling.model.checks import check_target, doubts
 from scaling.model.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
+from scaling.model.held_out import Forecast, HeldOut, score_held_out, unseen
+from scaling.model.intake import read_table
 from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
@@ -70,12 +73,15 @@ class Fit:
     penalty: Objective
     resamples: int
     seed: int
+    test: Runs = field(repr=False)
+    """The rows that were held out."""
     recipe: Recipe = field(default=Recipe(), repr=False)
     origin: Fit | None = field(default=None, repr=False)
     """A fit of the same runs by another law, whose work this one shares."""
 
     def optimum(self, flops: float) -> Optimum:
         found = self.frontier([flops])
+        check_target(self.table, flops)
         bands = found.parameters, found.tokens, found.loss
         size, tokens, loss = (float(band.value[0]) for band in bands)
         intervals = ((float(band.low[0]), float(band.high[0])) for band in bands)
@@ -102,7 +108,7 @@ class Fit:
 
     @cached_property
     def minima(self) -> list[Minimum]:
-        return profile_minima(self.runs, self.minimum)
+        return measured_minima(self.runs, self.minimum)
 
     @cached_property
     def blend(self) -> Blend:
@@ -190,12 +196,27 @@ class Fit:
         return None
 
     @cached_property
+    def held_out(self) -> HeldOut | None:
+        """This law's record on the rows with `split=test`."""
+        return score_held_out(self.unseen())
+
+    def unseen(self, *forecasts: Forecast) -> list[Forecast]:
+        """The forecast of the test rows, and those rows of other forecasts that can be scored."""
+        own = [(self.test, self.forecast(self.test))] if len(self.test) else []
+        return [*own, *(unseen(each, self.table, self.test) for each in forecasts)]
+
+    def warnings(self, *flops: float) -> list[str]:
+        """What is doubtful in the table, and in the optima at these computes."""
+        sizes = ((at, self.optimum(at).parameters_interval) for at in flops)
+        return [*self.table.warnings, *doubts(self.runs, sizes, self.backtest)]
+
+    @cached_property
     def settings(self) -> dict[str, SettingLaw]:
         """Laws for the best `learning_rate` and `batch_size`, where the table sweeps them."""
         return fit_setting_laws(self.table)
 
     def _with_law(self, law: LawName) -> Fit:
-        return replace(self, law=law, origin=self)
+        return replace(self, law=law, origin=self, resamples=min(self.resamples, RESAMPLES))
 
     @cached_property
     def _earlier(self) -> tuple[Fit, Runs] | None:
@@ -206,7 +227,8 @@ class Fit:
         if not len(small):
             return None
         runs, additive = _screen(small, self.penalty)
-        return replace(self, runs=runs, table=small, additive=additive), large
+        resamples = min(self.resamples, RESAMPLES)
+        return replace(self, runs=runs, table=small, additive=additive, resamples=resamples), large
 
     @property
     def _plain(self) -> Additive:
@@ -217,12 +239,13 @@ class Fit:
         if self.origin:
             return self.origin._auto
         blend = self.blend
+        count = self.resamples if self.law == "auto" else min(self.resamples, RESAMPLES)
         return SurfaceEstimate(
             self.runs,
             Surfaces(blend.theta, blend.additive.points.centre),
             blend.shares,
             blend.local_noise,
-            lambda: blend.draws(self.resamples, np.random.default_rng(self.seed)),
+            lambda: blend.draws(count, np.random.default_rng(self.seed)),
         )
 
     @cached_property
@@ -247,8 +270,11 @@ def fit(
     resamples: int = RESAMPLES,
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
+    where: Iterable[str] = (),
+    checkpoints: str = "last",
+    pool: Collection[str] = (),
 ) -> Fit:
-    """Fit a law to a file, a study's folder, a Runs, a data frame or a dict of arrays.
+    """Fit a law to files, a study's folder, a Runs, a data frame or a dict of arrays.
 
     Raises NotIdentifiedError, saying which runs to add, if the runs cannot determine it.
     """
@@ -257,10 +283,10 @@ def fit(
             raise InputError(f"{value!r} is not one of {', '.join(get_args(kind))}.")
     if not 0 <= resamples <= MOST_RESAMPLES:
         raise InputError(f"Resamples must lie between 0 and {MOST_RESAMPLES:,}.")
-    table = load_runs(data, columns)
+    table, test, _ = read_table(data, columns, where, checkpoints, pool)
     runs, additive = _screen(table, objective)
     # Without any resample, an interval would leave out the doubt in the constants.
-    result = Fit(law, runs, table, additive, minimum, objective, max(resamples, 20), seed)
+    result = Fit(law, runs, table, additive, minimum, objective, max(resamples, 20), seed, test)
     _ = result.estimate  # Refuse now, and not at the first question.
     return result
 

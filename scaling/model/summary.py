@@ -8,26 +8,67 @@ import numpy as np
 
 from scaling.model.estimates import ProfileEstimate
 from scaling.model.fitting import Fit
+from scaling.model.grouped import Fits
+from scaling.model.groups import split_by
+from scaling.model.held_out import Forecast, score_held_out
+from scaling.model.words import reading_json
+from scaling.runs.places import listed
+from scaling.runs.table import Runs
 
 MOST_LEVELS = 24
 DEFAULT_REACHES = 10, 100, 1000
 """With no compute asked for, optima are given at these multiples of the largest run's decade."""
 
 
-def default_targets(fit: Fit) -> list[float]:
-    decade = 10.0 ** round(np.log10(fit.runs.flops.max()))
+def default_targets(runs: Runs) -> list[float]:
+    decade = 10.0 ** round(np.log10(runs.flops.max()))
     return [decade * reach for reach in DEFAULT_REACHES]
 
 
-def summarise(fit: Fit, targets: Sequence[float], wanted: Any = None) -> dict[str, Any]:
+def summarise_groups(fits: Fits, targets: Sequence[float], wanted: Runs | None) -> dict[str, Any]:
+    """Each group's summary. A row of `wanted` goes to the group that it names, or else to all."""
+    rows = split_by(wanted, fits.by) if wanted is not None and fits.by in wanted else None
+    groups, scored = {}, []
+    warnings = [*fits.table.warnings]
+    for value, fit in fits.items():
+        if wanted is None or rows is None:  # A loss is that of one group, so it scores none.
+            own = wanted and wanted.with_columns(loss=np.nan)
+        else:
+            own = wanted.take(rows.get(value, slice(0)))
+        groups[value], unseen = _summarise(fit, targets, own)
+        scored += unseen
+        warnings += [f"{value!r}: {text}" for text in groups[value]["warnings"]]
+    warnings += [f"{value!r} has no fit. {reason}" for value, reason in fits.refused.items()]
+    if strangers := [repr(value) for value in rows or () if value not in fits]:
+        warnings.append(f"There is no fit to forecast the rows of {listed(strangers)} by.")
+    score = score_held_out(scored)
+    return {
+        "by": fits.by,
+        "runs": sum(len(fit.runs) for fit in fits.values()),
+        **reading_json(fits.table, warnings),
+        "held_out": score and asdict(score),
+        "groups": groups,
+    }
+
+
+def summarise(fit: Fit, targets: Sequence[float], wanted: Runs | None = None) -> dict[str, Any]:
     """The optima at `targets`, forecasts of the runs in `wanted`, and the diagnostics."""
-    forecasts = [] if wanted is None else np.transpose(fit.forecast(wanted)).tolist()
+    return _summarise(fit, targets, wanted)[0]
+
+
+def _summarise(
+    fit: Fit, targets: Sequence[float], wanted: Runs | None
+) -> tuple[dict[str, Any], list[Forecast]]:
+    asked = [(wanted, fit.forecast(wanted))] if wanted else []
+    forecasts = np.transpose(asked[0][1]).tolist() if asked else []
+    score = score_held_out(unseen := fit.unseen(*asked))
     answer = _answer(fit, targets)
     for best in answer["optima"]:
         best.update(_best_settings(fit, best["parameters"], best["tokens"]))
     return {
         "runs": len(fit.runs),
-        "set_aside": dict(fit.runs.set_aside),
+        **reading_json(fit.runs, fit.warnings(*targets)),
+        "held_out": score and asdict(score),
         "method": fit.law,
         "description": describe(fit),
         **answer,
@@ -39,7 +80,7 @@ def summarise(fit: Fit, targets: Sequence[float], wanted: Any = None) -> dict[st
         "diagnostics": _diagnostics(fit),
         "others": {law: _answer(other, targets) for law, other in fit.others.items()},
         "settings": {name: asdict(law) for name, law in fit.settings.items()},
-    }
+    }, unseen
 
 
 def describe(fit: Fit) -> str:

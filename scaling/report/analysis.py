@@ -104,10 +104,11 @@ class Analysis:
         found: dict[str, Optimum | None] = {}
         if not self.is_own:
             found["the joint model of adaptive"] = self.outlook.optimum(self.state.target)
+        table = self.state.table  # It has passed the checks already.
         for law in get_args(LawName):
             found[f"fit --law {law}"] = None
             with suppress(NotIdentifiedError):
-                fitted = fit(self.state.table, law=law)
+                fitted = fit(table, law=law, checkpoints="all", pool=table.extra)
                 best = fitted.optimum(self.answer.config.flops)
                 low, high = best.parameters_interval
                 found[f"fit --law {law}"] = best if high < VAGUE * low else None

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from scaling.laws.power import r_squared
-from scaling.model.words import describe_set_aside
+from scaling.model.words import describe_held_out, describe_reading, describe_set_aside
 from scaling.report import describe
 from scaling.report.analysis import FLAT, Analysis
 from scaling.report.document import Block, Bullets, Plots, Table, Text
@@ -50,6 +50,8 @@ def _answer(analysis: Analysis) -> Iterator[Block]:
             "Simulated: no model was trained, and every loss here is the simulator's.", "notice"
         )
     yield Table(*describe.describe_answer(result))
+    yield from (Text(warning, "notice") for warning in result.warnings)
+    yield from map(Text, describe_held_out(result.held_out))
     yield from map(Text, [*describe.describe_truth(result), *answer.notes])
 
 
@@ -59,6 +61,7 @@ def _budget(analysis: Analysis) -> Iterator[Block]:
     count = f"{len(table):,} completed runs{describe_set_aside(table)} of {span} parameters"
     if analysis.result.terms is None:
         yield Text(f"The table holds {count}, which cost {format_cost(state.spent, unit)} in all.")
+        yield from map(Text, describe_reading(table))
         return
     yield Text(
         f"The study spent {format_cost(state.spent, unit)} of {format_cost(state.budget, unit)}, "

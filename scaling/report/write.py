@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from scaling.errors import ClashError
 from scaling.files import write_files
+from scaling.model.intake import only_path
 from scaling.report.analysis import Analysis
 from scaling.report.document import render
 from scaling.report.plots import draw_plots
@@ -32,14 +33,16 @@ def write_report(
     *,
     target: float | None = None,
     strategy: str | None = None,
-    columns: Mapping[str, str] | None = None,
+    **reading: Any,
 ) -> Path:
-    """Write up a Result, a study or a table, and return the folder.
+    """Write up a Result, a study or a table, and return the folder. `reading` is as for `fit`.
 
     The folder is by default the study's own, or NAME-report for a table NAME.csv. If a user's
     file is in the way there, it is the first free one of report-1, report-2 and so on inside it.
     """
-    result = source if isinstance(source, Result) else _result(source, target, strategy, columns)
+    result = (
+        source if isinstance(source, Result) else result_of(source, target, strategy, **reading)
+    )
     name = result.source.resolve().name if result.source else "runs"
     own = result.source if result.terms and result.source else f"{Path(name).stem}-report"
     state = result.state
@@ -76,15 +79,13 @@ def _write_where_free(home: Path, files: Mapping[str, bytes]) -> Path:
     return folder
 
 
-def _result(
-    source: Any, target: float | None, strategy: str | None, columns: Mapping[str, str] | None
-) -> Result:
+def result_of(source: Any, target: float | None, strategy: str | None, **reading: Any) -> Result:
     """A study answers by its own strategy, unless that would run code that a ledger names."""
-    record = find_study(source) if isinstance(source, str | Path) else None
+    record = find_study(path) if (path := only_path(source)) else None
     own = record.settings.strategy if record else None
     if strategy or own is None or own in STRATEGIES:
-        return predict(source, target, strategy=strategy or own, columns=columns)
+        return predict(source, target, strategy=strategy or own, **reading)
     note = (
         f"This answer is that of adaptive. For that of {own}, which chose the runs, use --strategy."
     )
-    return with_notes(predict(source, target), note)
+    return with_notes(predict(source, target, **reading), note)

@@ -32,17 +32,17 @@ def write_records(runs: Sequence[Run], file: TextIO, format: Literal["csv", "jso
         _write_csv((*FIELDS, *own, *RESULT_COLUMNS), rows, file)
 
 
-def write_configs(configs: Sequence[Config], file: TextIO) -> None:
-    """Write runs to train as CSV, with the settings that they use and a loss to fill in."""
-    rows = [config.values() for config in configs]
-    used = [name for name in FIELDS[3:] if any(row[name] is not None for row in rows)]
-    own = sorted({name for config in configs for name in config.settings})
-    _write_csv((*FIELDS[:3], *used, *own, "loss"), rows, file)
+def write_configs(configs: Sequence[Config | Mapping[str, Any]], file: TextIO) -> None:
+    """Write runs to train as CSV, with the columns that they use and a loss to fill in."""
+    rows = [each.values() if isinstance(each, Config) else each for each in configs]
+    own = [name for name in FIELDS[3:] if any(row.get(name) is not None for row in rows)]
+    others = dict.fromkeys(name for row in rows for name in row if name not in (*FIELDS, "loss"))
+    _write_csv([*FIELDS[:3], *own, *others, "loss"], rows, file)
 
 
 def _write_csv(names: Sequence[str], rows: Iterable[Mapping[str, Any]], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(names)
+    writer.writerow(map(_cell, names))
     writer.writerows([_cell(row.get(name)) for name in names] for row in rows)
 
 

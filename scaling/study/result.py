@@ -1,10 +1,12 @@
 """The outcome of a study or a prediction."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from scaling.model.held_out import HeldOut
+from scaling.model.words import reading_json
 from scaling.services.base import Terms, Truth
 from scaling.strategies.base import Recommendation, State
 from scaling.study.ledger import Round
@@ -27,6 +29,9 @@ class Result:
     """How a table's columns were chosen."""
     truth: Truth | None = None
     """Known on the in-process simulator only."""
+    warnings: tuple[str, ...] = ()
+    held_out: HeldOut | None = None
+    """The score on a table's rows with `split=test`."""
 
     @property
     def simulated(self) -> bool:
@@ -39,7 +44,8 @@ class Result:
         del config["max_seconds"]
         payload = {
             "runs": len(state.table),
-            "set_aside": dict(state.table.set_aside),
+            **reading_json(state.table, self.warnings),
+            "held_out": self.held_out and asdict(self.held_out),
             "spent": state.spent,
             "budget": state.budget,
             "target": state.target,

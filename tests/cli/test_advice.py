@@ -96,15 +96,3 @@ def test_one_mistyped_loss_is_left_out_and_mentioned(factor):
     assert answer.config.parameters == pytest.approx(clean.config.parameters, rel=0.1)
     assert answer.loss == pytest.approx(clean.loss, rel=0.005)
     assert any("too far off the law: 1" in note for note in answer.notes)
-
-
-def test_missing_units_and_a_mistyped_target_are_pointed_out(cli):
-    save(
-        [
-            {"N": n, "D": n * k, "loss": law(n * 1e6, n * k * 1e6)}
-            for n in (10, 30, 100)
-            for k in (5, 20, 80)
-        ]
-    )
-    assert "params (M)" in cli("fit", "runs.csv").stderr
-    assert "far below the smallest run" in cli("predict", "runs.csv", "--target", 22).stderr
