@@ -27,7 +27,7 @@ class Terms:
 class Service(Protocol):
     """Results may arrive later, runs may fail, and the cost may be known only afterwards.
 
-    Two members are optional. `left_out` lists what the latest history omitted. `cleared(config)`
+    Two methods are optional. `left_out()` lists what the latest history omitted. `cleared(config)`
     is called before a submit that `used` has just shown to fit, so the service need not ask again.
     """
 
@@ -53,7 +53,7 @@ class Service(Protocol):
 
 def left_out(service: Service) -> Sequence[tuple[Run, str]]:
     """The runs that count against the budget but are not comparable with ours, each with why."""
-    return getattr(service, "left_out", ())
+    return getattr(service, "left_out", tuple)()
 
 
 @dataclass(frozen=True)

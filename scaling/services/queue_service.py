@@ -42,13 +42,16 @@ class QueueService:
         self._poll = SIMULATED_POLL if terms.simulated else LIVE_POLL
         self._pause = self._poll[0]
         self._ids: dict[Config, int] = {}
-        self.left_out: list[tuple[Run, str]] = []
+        self._left_out: list[tuple[Run, str]] = []
 
     def used(self) -> float:
         return self.api.budget().used_seconds
 
     def history(self) -> list[Run]:
         return list(self._list().values())
+
+    def left_out(self) -> list[tuple[Run, str]]:
+        return self._left_out
 
     def submit(self, config: Config) -> Run:
         if config in self._ids:  # Possibly someone else's run, which the server sees as different.
@@ -89,7 +92,7 @@ class QueueService:
 
     def _list(self) -> dict[Config, Run]:
         runs: dict[Config, Run] = {}
-        self.left_out = []
+        self._left_out = []
         read = [(each, *_read(each.training_config)) for each in self.api.experiments()]
         # Of runs that differ only in seed or evaluations, ours counts, else the oldest that worked.
         preferred = sorted(read, key=lambda r: (not r[2], isinstance(r[0].status, Failed)))
@@ -99,7 +102,7 @@ class QueueService:
             if not why and ids[config] == experiment.experiment_id:
                 runs[config] = run
             else:
-                self.left_out.append((run, why or REPEAT))
+                self._left_out.append((run, why or REPEAT))
         self._ids = ids
         return runs
 

@@ -120,7 +120,7 @@ def test_history_leaves_out_other_recipes(api, service, exchanges):
     api.get(f"{URL}/experiments", json=[sgd, decayed])
     assert service.history() == []
     assert service.used() == 43190
-    reasons = [why.removeprefix("outside the recipe: ") for _, why in service.left_out]
+    reasons = [why.removeprefix("outside the recipe: ") for _, why in service.left_out()]
     assert reasons == ["SGD", "weight_decay"]
 
 
@@ -137,7 +137,7 @@ def test_no_run_bought_elsewhere_blocks_the_key(api, service, change, why):
     model = to_training(CONFIG).architecture_config.model_dump() | change
     api.get(f"{URL}/experiments", json=[experiment(3, architecture_config=model), experiment(7)])
     assert [run.ticket for run in service.history()] == ["7"]
-    ((other, reason),) = service.left_out
+    ((other, reason),) = service.left_out()
     assert (other.ticket, other.cost) == ("3", 30)
     assert why in reason
 
@@ -149,7 +149,7 @@ def test_of_repeats_bought_elsewhere_the_oldest_that_worked_counts(api, service)
     states = enumerate((failed, done, done), start=1)
     api.get(f"{URL}/experiments", json=[experiment(n, s, model_seed=2**63 + n) for n, s in states])
     assert [run.ticket for run in service.history()] == ["2"]
-    assert [run.ticket for run, _ in service.left_out] == ["1", "3"]
+    assert [run.ticket for run, _ in service.left_out()] == ["1", "3"]
 
 
 @pytest.mark.parametrize("reopened", [False, True])
