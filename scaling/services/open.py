@@ -46,3 +46,14 @@ def open_service(
         )
     service: Service = plug_ins[scheme].load()(argument, seed)
     return service
+
+
+def is_world(source: object) -> bool:
+    """Whether it is a world in memory or what makes one, rather than a name or a Service."""
+    return not (source is None or isinstance(source, str | Path) or hasattr(source, "submit"))
+
+
+def open_world(source: object, seed: int | None) -> Service:
+    """A world in memory, behind the simulator's plug-in. Without a seed it keeps its own."""
+    service: Service = entry_points(group="scaling.services")[DEFAULT_SERVICE].load()(source, seed)
+    return service

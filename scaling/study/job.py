@@ -11,7 +11,14 @@ from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError
 from scaling.services.base import Oracle, Service, Terms
-from scaling.services.open import DEFAULT_SERVICE, is_trainer, is_url, open_service
+from scaling.services.open import (
+    DEFAULT_SERVICE,
+    is_trainer,
+    is_url,
+    is_world,
+    open_service,
+    open_world,
+)
 from scaling.strategies.base import Strategy
 from scaling.strategies.registry import DEFAULT_STRATEGY, STRATEGIES, load_strategy, strategy_name
 from scaling.study.ledger import FILE_NAME, find_study
@@ -45,6 +52,8 @@ def open_study(
         if is_trainer(service):
             folder = folder or STUDIES / Path(service).stem
         service = open_service(service, seed=seed or 0, folder=folder)
+    elif is_world(service):
+        service = open_world(service, seed)
     if stored:
         stored.require_service(service.terms, folder)
     _check_target(service.terms, budget, target)
@@ -86,13 +95,16 @@ def run(
 ) -> Result:
     """Sweep, fit and recommend, as `scaling run --yes` does. Called again, it resumes.
 
+    The service may also be a simulated world, or anything else that `simulator.load_world` takes.
     Your own strategy on the in-process simulator starts afresh each time, unless given a `study`.
     """
     variant = strategy_name(load_strategy(strategy)) if strategy else None
     if strategy and variant not in STRATEGIES and study is None:
         name = service or DEFAULT_SERVICE
+        simulator = open_world(name, seed) if is_world(name) else None
         if isinstance(name, str) and name.partition(":")[0] == DEFAULT_SERVICE:
             simulator = open_service(name, seed=seed or 0)
+        if simulator:
             with Study(simulator, budget=budget, target=target, seed=seed) as fresh:
                 return finish(fresh, load_strategy(strategy))
     with open_study(

@@ -18,15 +18,16 @@ from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
 from scaling.services.space import QUEUE_SPACE
 from simulator.calibration.fit import Problem
-from simulator.calibration.market import open_terms, prepare
+from simulator.calibration.offer import open_terms, prepare
 from simulator.calibration.priors import MACHINE, centres, priors_for
+from simulator.worlds.base import OFFERS
 from simulator.worlds.families import Constants
 from simulator.worlds.machine import Machine
+from simulator.worlds.parametric import Parametric, record
 from simulator.worlds.point import Point
-from simulator.worlds.recipe import MARKETS, Recipe
 from simulator.worlds.replay import sequence_length
 from simulator.worlds.replies import Steps
-from simulator.worlds.surface import Surface, record
+from simulator.worlds.spec import WorldSpec
 
 FOLDS = 5
 VARIANTS = 48
@@ -51,7 +52,7 @@ ACTIVATION_BYTES = (82.0, 110.0)
 """The range that crashes the one recorded queue run that ran out of memory, and no other."""
 
 
-class Band(NamedTuple):
+class LargeRunError(NamedTuple):
     """The error over all runs of some compute or more."""
 
     least_flops: float
@@ -63,7 +64,7 @@ class Band(NamedTuple):
 class Calibration:
     """A fitted world. Each prediction comes from a fit that saw no run of that shape or size."""
 
-    recipe: Recipe
+    spec: WorldSpec
     runs: Runs
     predicted: Array
     predicted_seconds: Array | None
@@ -72,13 +73,15 @@ class Calibration:
         """The mean absolute error in nats, over the runs of at least that compute."""
         return float(np.abs(self.predicted - self.runs.loss)[self.runs.flops >= least_flops].mean())
 
-    def bands(self) -> list[Band]:
+    def bands(self) -> list[LargeRunError]:
         """For all runs, and from each 1 or 3 times a power of ten within the table."""
         flops = self.runs.flops
         least, most = float(flops.min()), float(flops.max())
         decades = range(math.floor(math.log10(least)), math.ceil(math.log10(most)) + 1)
         edges = [edge for e in decades for k in "13" if least < (edge := float(f"{k}e{e}")) <= most]
-        return [Band(x, int(np.sum(flops >= x)), self.loss_error(x)) for x in (least, *edges)]
+        return [
+            LargeRunError(x, int(np.sum(flops >= x)), self.loss_error(x)) for x in (least, *edges)
+        ]
 
     @property
     def runtime_error(self) -> float | None:
@@ -90,7 +93,7 @@ class Calibration:
     def save(self, path: Path | str) -> None:
         """Write the file that `--world` and `load_world` take."""
         comment = f"Fitted to {len(self.runs)} runs by `scaling calibrate`."
-        write_file(path, self.recipe.to_toml(comment))
+        write_file(path, self.spec.to_toml(comment))
 
 
 def calibrate(
@@ -106,7 +109,7 @@ def calibrate(
     other table gives one that sells any size, and rate and batch if it sweeps them.
     """
     runs, space = prepare(load_runs(source, columns))
-    seq_len = sequence_length(runs) if space == "open" else MARKETS[space].space.seq_len
+    seq_len = sequence_length(runs) if space == "open" else OFFERS[space].space.seq_len
     point = Point.of(runs, seq_len)
     fixed = _knees(runs, point) | ({"rate_pull": 1.0} if space == "flops" else {})
     surface = partial(_reply, seq_len=seq_len)
@@ -119,8 +122,8 @@ def calibrate(
     drawn = {name: values for fit in fits for name, values in fit.variants.items()}
     constants["noise"] = _noise(point, fits[0].misses)
     ranges = {name: [-UNSEEN_SHIFT, UNSEEN_SHIFT] for name in ("alpha_shift", "beta_shift")}
-    if point.rate is not None:
-        misses = point.rate - Surface.of(constants).best_rate(point)
+    if runs.learning_rate is not None:
+        misses = point.rate - Parametric.of(constants).best_rate(point)
         survived = misses[(np.exp(point.steps) >= CLIFF_STEPS) & (fits[0].misses > -OUTLIER)]
         # Half as much again, so that no variant's best rate turns a recorded run into a failure.
         cliff = max(CLIFF, 1.5 * math.exp(survived.max(initial=0)))
@@ -130,8 +133,8 @@ def calibrate(
         constants["slow_share"] = float(np.mean(fits[1].misses < -OUTLIER))
         ranges["activation_bytes"] = list(ACTIVATION_BYTES)
     terms = open_terms(runs, seq_len) if space == "open" else {}
-    recipe = Recipe(constants, space, terms, drawn, ranges)
-    return Calibration(recipe, runs, fits[0].held_out, fits[1].held_out if fits[1:] else None)
+    spec = WorldSpec(constants, space, terms, drawn, ranges)
+    return Calibration(spec, runs, fits[0].held_out, fits[1].held_out if fits[1:] else None)
 
 
 @dataclass(frozen=True)
@@ -177,7 +180,7 @@ def _knees(runs: Runs, point: Point) -> Constants:
 
 def _reply(constants: Constants, runs: Runs, seq_len: int) -> Array:
     answered = record(Steps, constants).answered(runs)
-    return np.asarray(Surface.of(constants).loss(Point.of(answered, seq_len)))
+    return np.asarray(Parametric.of(constants).loss(Point.of(answered, seq_len)))
 
 
 def _seconds(constants: Constants, runs: Runs) -> Array:
@@ -202,7 +205,7 @@ def _noise(point: Point, misses: Array) -> float:
     """The scatter between close neighbours, which share most of their misfit."""
     # The largest runs are those that a study leans on.
     large = np.argsort(point.size + point.tokens)[-min(len(misses) // 2, 2 * INDEPENDENT_RUNS) :]
-    places = np.column_stack([part[large] for part in point if np.ndim(part)])
+    places = np.column_stack([part[large] for part in point if isinstance(part, np.ndarray)])
     distances, pairs = KDTree(places).query(places, k=2)
     close = distances[:, 1] <= np.median(distances[:, 1])
     gaps = np.diff(misses[large][pairs[close]])

@@ -12,8 +12,8 @@ import numpy as np
 from scaling.runs.table import Runs
 from scaling.space import USUAL_ASPECT
 from simulator.worlds.machine import Machine
+from simulator.worlds.parametric import Start
 from simulator.worlds.point import Point
-from simulator.worlds.surface import Start
 
 FLOOR_SHARE = 0.6
 """The floor is expected near this share of the lowest loss seen."""

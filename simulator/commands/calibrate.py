@@ -60,12 +60,12 @@ def calibrate(
             {
                 "runs": len(fitted.runs),
                 "set_aside": dict(fitted.runs.set_aside),
-                "space": fitted.recipe.space,
+                "space": fitted.spec.space,
                 "world": str(out),
                 "loss_error": fitted.loss_error(),
                 "loss_error_by_flops": [band._asdict() for band in bands],
                 "runtime_error": fitted.runtime_error,
-                "constants": dict(fitted.recipe.constants),
+                "constants": dict(fitted.spec.constants),
             }
         )
         return

@@ -19,7 +19,7 @@ from simulator.server.faults import Fault, Faults
 from simulator.server.flops import FlopsApi
 from simulator.server.messages import Api, Refusal, Request, Response
 from simulator.server.queue import QueueApi
-from simulator.worlds.base import World
+from simulator.worlds import World, WorldSource, served_world
 
 log = logging.getLogger("simulator.server")
 
@@ -44,14 +44,14 @@ class Backend:
 
     def __init__(
         self,
-        world: World,
+        world: WorldSource,
         *,
         keys: Collection[str] = (),
         faults: Faults | None = None,
         seed: int = 0,
         clock: Callable[[], float] | None = None,
     ) -> None:
-        self.world = world
+        self.world = world = served_world(world)
         self.api = _api(world, frozenset(keys), clock or fast_clock(DEFAULT_SPEED))
         self.faults = faults or Faults()
         described = Simulation(identity=world.identity, budget=world.budget, target=world.target)

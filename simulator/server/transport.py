@@ -13,7 +13,7 @@ from typing import Any
 
 from scaling.errors import InputError
 from simulator.server.backend import Backend, Reply, log
-from simulator.worlds.base import World
+from simulator.worlds import WorldSource
 
 LARGEST_BODY = 64 * 1024
 """Bytes. A training configuration takes under 1 KiB."""
@@ -28,7 +28,7 @@ class Server(Backend, ThreadingTCPServer):
     request_queue_size = 256
 
     def __init__(
-        self, world: World, *, host: str = "127.0.0.1", port: int = 0, **options: Any
+        self, world: WorldSource, *, host: str = "127.0.0.1", port: int = 0, **options: Any
     ) -> None:
         Backend.__init__(self, world, **options)
         try:
@@ -43,7 +43,7 @@ class Server(Backend, ThreadingTCPServer):
 
 
 @contextmanager
-def serving(world: World, **options: Any) -> Iterator[Server]:
+def serving(world: WorldSource, **options: Any) -> Iterator[Server]:
     """A Server, with any of its options, that answers from a thread until the block ends."""
     with Server(world, **options) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

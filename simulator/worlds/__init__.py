@@ -1,61 +1,125 @@
-"""Worlds by name. A world and a seed make one truth."""
+"""Worlds by name, from a file or from memory. A world and a seed make one truth."""
 
-import zlib
+import hashlib
+import tomllib
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from os import PathLike, fspath
 from pathlib import Path
-
-from numpy.random import default_rng
+from typing import Any, TypeAlias
 
 from scaling.errors import InputError
 from scaling.plugins import load_object
-from simulator.worlds.base import World
+from scaling.runs.table import SETTINGS
+from simulator.worlds.base import OFFERS, World
 from simulator.worlds.families import FAMILIES, PRESETS
-from simulator.worlds.recipe import MARKETS, Recipe, read_recipe
+from simulator.worlds.function import is_loss_function, named_settings
 from simulator.worlds.replay import ReplayWorld
+from simulator.worlds.spec import WorldSpec
 from simulator.worlds.synthetic import SyntheticWorld
 
-__all__ = ["DEFAULT_WORLD", "WORLDS", "World", "load_world"]
+__all__ = ["DEFAULT_WORLD", "WORLDS", "World", "WorldSource", "load_world", "served_world"]
 
-CALIBRATED = {name: Path(__file__).with_name(f"{name}.toml") for name in ("service", "queue")}
+WorldSource: TypeAlias = str | PathLike[str] | World | Mapping[str, Any] | Callable[..., Any]
+
+CALIBRATED = ("service", "queue")
 WORLDS = ("service", *FAMILIES, "queue")
 DEFAULT_WORLD = "service"
 MEMBERS = ("name", "identity", "space", "budget", "target", "loss", "train", "optimum", "truth")
 
 
-def load_world(name: str = DEFAULT_WORLD, seed: int = 0) -> World:
-    """A built-in world, `chinchilla:PRESET`, a TOML file, `replay:FILE` or `module:name`.
+def load_world(source: WorldSource | None = None, seed: int | None = None, **keys: Any) -> Any:
+    """A world from its name or file, a dict or keywords of constants, or a loss function.
 
-    The last names a world, or a function or class that makes one from a seed.
+    Keywords are those of a world file, and are laid over whatever the first argument gives. A
+    world is returned as it is, or drawn again if another seed is given. A function takes
+    `(parameters, tokens, ...)` and returns the loss, or takes a seed and returns a world.
+    `name` gives the world a name of your choice.
     """
-    if seed < 0:
+    if seed is not None and seed < 0:
         raise InputError(f"The seed must not be negative, got {seed}.")
+    if source is None:
+        source = {} if keys.keys() - {"name"} else keys.pop("name", DEFAULT_WORLD)
+    label = fspath(source) if isinstance(source, str | PathLike) else ""
+    found: Any = _named(label) if isinstance(source, str | PathLike) else source
+    if isinstance(found, SyntheticWorld):
+        if not keys and seed in (None, found.seed):
+            return found
+        label, seed = "" if keys else found.name, found.seed if seed is None else seed
+        found = found.spec
+    elif isinstance(found, Mapping):
+        found, keys = WorldSpec(), {"space": "open", **found, **keys}
+    elif is_loss_function(found):
+        space = "flops" if set(named_settings(found)) & set(SETTINGS) else "open"
+        found = WorldSpec(space=space, form=found)
+    if not isinstance(found, WorldSpec):
+        return _own(found, label, seed or 0, keys)
+    title = keys.pop("name", "")
+    if keys:
+        found, label = _checked(found, keys, "That world"), label and f"{label}-{_hash(keys)}"
+    return found.world(title or label or _name(found), seed or 0)
+
+
+def served_world(source: WorldSource) -> World:
+    """One that sells any size at the usual budget keeps to the FLOPs API's ranges when served."""
+    world: World = load_world(source)
+    if isinstance(world, SyntheticWorld) and world.offer == OFFERS["open"]:
+        world = load_world(world, space="flops", name=world.name)
+    return world
+
+
+def _named(name: str) -> Any:
+    """A specification, or whatever `replay:FILE` or `module:name` stands for."""
     kind, _, argument = name.partition(":")
     if name in FAMILIES:
-        # Each family has its own stream, so that one seed gives unrelated truths in two of them.
-        constants = FAMILIES[name](default_rng([seed, zlib.crc32(name.encode())]))
-        return SyntheticWorld(name, MARKETS["flops"], constants, seed)
+        return WorldSpec(form=name)
+    if name in CALIBRATED:
+        return _calibrated(name)
     if kind == "replay" and argument:
         return _replay(name, *_version(Path(argument)))
     if kind == "chinchilla" and argument in PRESETS:
-        recipe = Recipe(PRESETS[argument])
-    elif name in CALIBRATED or name.lower().endswith(".toml"):
-        recipe = _recipe(*_version(CALIBRATED.get(name, Path(name.removeprefix("chinchilla:")))))
-    elif argument and kind not in WORLDS:
-        return _own(name, seed)
-    else:
-        known = ", ".join([*WORLDS, *(f"chinchilla:{preset}" for preset in PRESETS)])
-        raise InputError(
-            f"There is no world {name!r}: use {known}, a .toml file, replay:FILE or module:name."
-        )
-    return SyntheticWorld(name, recipe.market, recipe.draw(default_rng(seed), seed), seed)
+        return WorldSpec(PRESETS[argument])
+    if name.lower().endswith(".toml"):
+        return _file(*_version(Path(name.removeprefix("chinchilla:"))))
+    if argument and kind not in WORLDS:
+        return load_object(name)
+    known = ", ".join([*WORLDS, *(f"chinchilla:{preset}" for preset in PRESETS)])
+    raise InputError(
+        f"There is no world {name!r}: use {known}, a .toml file, replay:FILE or module:name."
+    )
 
 
-def _own(name: str, seed: int) -> World:
-    found = load_object(name)
+def _own(found: Any, name: str, seed: int, keys: Mapping[str, Any]) -> World:
     world: World = found(seed) if callable(found) else found
-    if missing := [member for member in MEMBERS if not hasattr(world, member)]:
-        raise InputError(f"{name} is no world: it lacks {', '.join(missing)}.")
+    # A stand-in that a test passes directly needs only the members that the test uses.
+    missing = [member for member in MEMBERS if not hasattr(world, member)]
+    if missing and (name or "space" in missing):
+        raise InputError(f"{name or repr(found):.80} is no world: it lacks {', '.join(missing)}.")
+    if keys:
+        raise InputError(f"The world {world.name} has no {', '.join(keys)} to set.")
     return world
+
+
+def _name(spec: WorldSpec) -> str:
+    """For a world in memory: alike for every seed, and unlike that of any other world."""
+    if not callable(spec.form):
+        return f"{spec.form or 'constants'}-{_hash(spec)}"
+    title = getattr(spec.form, "__name__", "function").strip("<>")
+    losses = spec.world(title, 0).fingerprint()
+    return f"{title}-{_hash((losses, spec.constants, spec.space, spec.terms, spec.ranges))}"
+
+
+def _hash(content: object) -> str:
+    return hashlib.sha256(repr(content).encode()).hexdigest()[:6]
+
+
+def _checked(spec: WorldSpec, content: Mapping[str, Any], subject: str) -> WorldSpec:
+    from simulator.worlds.schema import checked
+
+    try:
+        return checked(spec, content)
+    except InputError as error:
+        raise InputError(f"{subject} cannot be used: {str(error).rstrip('.')}.") from None
 
 
 def _version(path: Path) -> tuple[Path, int]:
@@ -64,9 +128,23 @@ def _version(path: Path) -> tuple[Path, int]:
     return path, path.stat().st_mtime_ns if path.exists() else 0
 
 
+@lru_cache
+def _calibrated(name: str) -> WorldSpec:
+    text = Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8")
+    return WorldSpec().updated(tomllib.loads(text))
+
+
 @lru_cache(maxsize=8)
-def _recipe(path: Path, modified: int) -> Recipe:
-    return read_recipe(path)
+def _file(path: Path, modified: int) -> WorldSpec:
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the world file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"The world file {path} is not UTF-8 text; save it as such.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"The world file {path} cannot be used: {error}.") from None
+    return _checked(WorldSpec(), content, f"The world file {path}")
 
 
 @lru_cache(maxsize=8)

@@ -6,7 +6,33 @@ from typing import Protocol
 from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
+from scaling.services.space import (
+    FLOPS_BUDGET,
+    FLOPS_SPACE,
+    FLOPS_TARGET,
+    QUEUE_BUDGET,
+    QUEUE_SPACE,
+    QUEUE_TARGET,
+)
 from scaling.space import Space
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a world sells, for how much in all, and how large the big run is."""
+
+    space: Space
+    budget: float
+    target: float
+
+
+OFFERS = {
+    "flops": Offer(FLOPS_SPACE, FLOPS_BUDGET, FLOPS_TARGET),
+    "queue": Offer(QUEUE_SPACE, QUEUE_BUDGET, QUEUE_TARGET),
+    "open": Offer(Space(parameters=(1e5, 1e13)), FLOPS_BUDGET, FLOPS_TARGET),
+}
+REACH = FLOPS_TARGET / FLOPS_BUDGET
+"""The target over the budget, wherever only one of them is known."""
 
 
 @dataclass(frozen=True)

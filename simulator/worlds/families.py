@@ -11,7 +11,8 @@ from numpy.random import Generator
 
 from scaling.services.space import FLOPS_TARGET
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
-from simulator.worlds.surface import BATCH, Law, Start, record
+from simulator.worlds.parametric import BATCH, Powers, Start, record
+from simulator.worlds.responses import log_uniform
 
 Constants = dict[str, float]
 
@@ -25,19 +26,19 @@ PRESETS: dict[str, Constants] = {
 def settings(rng: Generator) -> Constants:
     """Noise, and the response to shape, rate and batch, which vanishes at their best values."""
     return {
-        "aspect": _log_uniform(rng, 25, 110),
+        "aspect": log_uniform(rng, 25, 110),
         "aspect_penalty": rng.uniform(0.03, 0.1),
         "head_penalty": rng.uniform(0.005, 0.03),
-        "rate": _log_uniform(rng, 3e-4, 1.5e-3),
+        "rate": log_uniform(rng, 3e-4, 1.5e-3),
         "rate_width": rng.uniform(-0.4, 0.0),
         "rate_batch": rng.uniform(0.0, 0.5),
         "rate_below": rng.uniform(0.015, 0.035),
         "rate_above": rng.uniform(0.03, 0.07),
-        "batch": math.exp(BATCH) * _log_uniform(rng, 0.25, 1.5),
+        "batch": math.exp(BATCH) * log_uniform(rng, 0.25, 1.5),
         "batch_tokens": rng.uniform(0.15, 0.45),
         "batch_below": rng.uniform(0.005, 0.015),
         "batch_above": rng.uniform(0.01, 0.025),
-        "noise": _log_uniform(rng, 0.001, 0.005),
+        "noise": log_uniform(rng, 0.001, 0.005),
     }
 
 
@@ -60,14 +61,14 @@ def crossed(rng: Generator) -> Constants:
 def bending(rng: Generator) -> Constants:
     """Both exponents change at a knee that only the larger runs of a sweep reach."""
     alpha_shift, beta_shift = rng.uniform(0.04, 0.11, 2) * rng.choice([-1, 1], 2, p=[0.65, 0.35])
-    knees = {"size_knee": _log_uniform(rng, 5e6, 4e7), "data_knee": _log_uniform(rng, 2e8, 2e9)}
+    knees = {"size_knee": log_uniform(rng, 5e6, 4e7), "data_knee": log_uniform(rng, 2e8, 2e9)}
     return _law(rng, alpha_shift=alpha_shift, beta_shift=beta_shift, **knees) | settings(rng)
 
 
 def cliff(rng: Generator) -> Constants:
     """The best rate falls quickly with width, and a few times that rate diverges."""
     return chinchilla(rng) | {
-        "rate": _log_uniform(rng, 2e-4, 5e-4),
+        "rate": log_uniform(rng, 2e-4, 5e-4),
         "rate_width": rng.uniform(-1.2, -0.7),
         "rate_tokens": rng.uniform(-0.1, 0.1),
         "rate_above": rng.uniform(0.05, 0.1),
@@ -79,7 +80,7 @@ def cliff(rng: Generator) -> Constants:
 def heavy_tails(rng: Generator) -> Constants:
     """Student's noise, and runs that spike and end several percent too high."""
     return chinchilla(rng) | {
-        "noise": _log_uniform(rng, 0.003, 0.008),
+        "noise": log_uniform(rng, 0.003, 0.008),
         "tail": rng.uniform(2.0, 4.0),
         "spike_share": rng.uniform(0.04, 0.12),
         "spike_size": rng.uniform(0.03, 0.1),
@@ -100,15 +101,11 @@ def _law(rng: Generator, **form: float) -> Constants:
     """A law drawn by what it means at the target: its best size and its reducible loss."""
     law = {"E": rng.uniform(1.5, 2.5), "alpha": rng.uniform(0.27, 0.4), **form}
     law["beta"] = rng.uniform(0.26, 0.4)
-    size = _log_uniform(rng, 4e7, 3e8)
+    size = log_uniform(rng, 4e7, 3e8)
     tokens = FLOPS_TARGET / (FLOPS_PER_PARAMETER_TOKEN * size)
     # At the best size, α × (size term)^(1/k) = β × (data term)^(1/k), knees and `cross` aside.
     k = law.get("coupling", 1.0)
     law["A"] = law["beta"] ** k * size ** law["alpha"]
     law["B"] = law["alpha"] ** k * tokens ** law["beta"]
-    scale = rng.uniform(0.8, 1.5) / record(Law, law).reducible(math.log(size), math.log(tokens))
+    scale = rng.uniform(0.8, 1.5) / record(Powers, law).reducible(math.log(size), math.log(tokens))
     return law | {"A": float(law["A"] * scale), "B": float(law["B"] * scale)}
-
-
-def _log_uniform(rng: Generator, low: float, high: float) -> float:
-    return math.exp(rng.uniform(math.log(low), math.log(high)))

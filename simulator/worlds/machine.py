@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from simulator.worlds.parametric import BATCH, DEPTH, SIZE, WIDTH
 from simulator.worlds.point import Point, Values
-from simulator.worlds.surface import BATCH, DEPTH, SIZE, VOCABULARY, WIDTH
+from simulator.worlds.surface import VOCABULARY
 
 BYTES_PER_PARAMETER = 10
 """Weights and gradients in bfloat16, and the optimiser's state."""

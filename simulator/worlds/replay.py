@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from dataclasses import replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from scaling.services.base import Truth
 from scaling.space import Space
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, format_flops
 from simulator.worlds.base import Outcome
+from simulator.worlds.tables import as_runs
 
 BUDGET_SHARE = 0.1
 """Of the cost of every run on sale."""
@@ -48,7 +50,8 @@ class ReplayWorld:
         self.held_out = replace(self.space.final_table, loss=self.loss(self.space.final_table))
         """The runs that are not on sale, with their losses."""
 
-    def loss(self, runs: Runs) -> Array:
+    def loss(self, runs: Any) -> Array:
+        runs = as_runs(runs)
         return np.array([self._losses.get(runs.config(row), np.inf) for row in range(len(runs))])
 
     def train(self, config: Config) -> Outcome:

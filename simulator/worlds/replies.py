@@ -57,9 +57,10 @@ class Steps:
     """How far a rate falls to the recorded one below it."""
 
     def answered(self, asked: Subject) -> Subject:
-        if not (self.width_pull or self.rate_pull):
-            return asked
         runs: Any = asked
+        fields = runs.d_model, runs.num_layers, runs.learning_rate
+        if not (self.width_pull or self.rate_pull) or any(field is None for field in fields):
+            return asked
         nearest = STEP_WIDTHS[_WIDTH_EDGES.searchsorted(runs.d_model, side="right")]
         below = STEP_RATES[STEP_RATES[1:].searchsorted(runs.learning_rate, side="right")]
         width = runs.d_model ** (1 - self.width_pull) * nearest**self.width_pull

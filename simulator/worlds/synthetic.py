@@ -2,59 +2,84 @@
 
 import hashlib
 import math
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
 from scaling.space import Space
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
-from simulator.worlds.base import Outcome
-from simulator.worlds.frontier import Frontier
+from simulator.worlds.base import Offer, Outcome
 from simulator.worlds.machine import Machine
+from simulator.worlds.parametric import Parametric, record
 from simulator.worlds.point import Point, Values
 from simulator.worlds.replies import Noise, Steps
-from simulator.worlds.surface import Surface, record
+from simulator.worlds.search import Search
+from simulator.worlds.surface import Surface
+from simulator.worlds.tables import as_runs, sweep
 
 ROUNDING = 1 + 1e-9
 """A run that exceeds the target by less than this factor does so by rounding alone."""
 
 
-@dataclass(frozen=True)
-class Market:
-    """What a world sells, for how much in all, and how large the big run is."""
-
-    space: Space
-    budget: float
-    target: float
-
-
 class SyntheticWorld:
-    """`constants` holds fields of the surface's parts, of Noise, of Steps and of Machine."""
+    """`constants` holds fields of Noise, Steps and Machine, and those of a parametric surface."""
+
+    spec: Any = None
+    """What it was drawn from, so that another seed can be drawn."""
 
     def __init__(
-        self, name: str, market: Market, constants: Mapping[str, float], seed: int = 0
+        self, name: str, offer: Offer, surface: Surface, constants: Mapping[str, float], seed: int
     ) -> None:
-        self.name, self.constants, self.seed = name, dict(constants), seed
-        self.space, self.budget, self.target = market.space, market.budget, market.target
-        self.surface = Surface.of(constants)
+        self.name, self.surface, self.constants, self.seed = name, surface, dict(constants), seed
+        self.offer = offer
+        self.space, self.budget, self.target = offer.space, offer.budget, offer.target
         self._noise, self._steps = record(Noise, constants), record(Steps, constants)
         self._machine = record(Machine, constants) if self.space.unit == "seconds" else None
-        self._frontier = Frontier(self.space, self.surface, self._machine)
+        self._search = Search(self.space, surface, self._machine)
+
+    def __repr__(self) -> str:
+        return f"<world {self.name}, seed {self.seed}>"
 
     @cached_property
     def identity(self) -> str:
         # Rounded, so that a study can move between machines whose last digits differ.
         constants = sorted((name, f"{value:.9g}") for name, value in self.constants.items())
-        return hashlib.sha256(repr((constants, self.seed, self.space)).encode()).hexdigest()
+        parts: tuple[Any, ...] = constants, self.seed, self.space
+        if not isinstance(self.surface, Parametric):
+            parts += (self.fingerprint(),)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
-    def loss(self, runs: Runs) -> Array:
-        point = Point.of(runs, self.space.seq_len)
+    def fingerprint(self) -> list[str]:
+        """Some losses, by which to tell apart surfaces that no constants describe."""
+        sizes, lengths = np.geomspace(*self.space.size_range, 7), np.geomspace(1e6, 1e12, 7)
+        runs = Runs.of({"parameters": np.repeat(sizes, 7), "tokens": np.tile(lengths, 7)})
+        with np.errstate(all="ignore"):
+            return [f"{loss:.6g}" for loss in self.loss(runs)]
+
+    def loss(self, runs: Any) -> Array:
+        """The true, noise-free loss of every row of any table. An absent setting is at its best."""
+        point = Point.of(as_runs(runs), self.space.seq_len)
         return np.where(self._fails(point), np.inf, self.surface.loss(point))
+
+    def sample(self, *, sizes: int = 7, span: float = 10.0, **axes: ArrayLike) -> Runs:
+        """A table of trained runs, noise included: every combination of the values given.
+
+        `parameters` and `tokens` make a grid; `parameters` and `tokens_per_parameter` a ladder;
+        `flops` makes IsoFLOP profiles, of the given `parameters` or else of so many `sizes` over
+        a factor of `span` around the best. Any setting, such as `learning_rate`, is one more axis.
+        """
+        runs = sweep(axes, sizes, span, self._best_size)
+        outcomes = [self.train(runs.config(row, runs.extra)) for row in range(len(runs))]
+        seconds = [outcome.seconds for outcome in outcomes] if self._machine else None
+        runs = runs.with_columns(loss=[outcome.loss for outcome in outcomes], seconds=seconds)
+        return runs.without(np.isnan(runs.loss), "failed")
 
     def mean_reply(self, runs: Runs) -> Array:
         """What `train` answers before noise. It differs from `loss` where answers come in steps."""
@@ -70,23 +95,24 @@ class SyntheticWorld:
         run = self._steps.answered(config)
         point = Point.of(run, self.space.seq_len)
         key = self.seed, run.parameters, run.tokens, run.d_model, run.num_heads, run.batch_size
-        noise = self._noise.factor(*key, run.learning_rate)
+        own = [zlib.crc32(v.encode()) if isinstance(v, str) else v for v in run.settings.values()]
+        noise = self._noise.factor(*key, run.learning_rate, *own)
         diverged = self.surface.diverges(point)
-        loss = float(self.surface.start.ceiling if diverged else self.surface.loss(point))
-        loss *= noise ** self.surface.start.progress(loss)
+        loss = float(self.surface.ceiling if diverged else self.surface.loss(point))
+        loss *= noise ** self.surface.noisiness(loss)
         if (machine := self._machine) is None:
             return Outcome(Status.COMPLETED, loss)  # The FLOPs API has no way to report a failure.
         if machine.out_of_memory(point):
             return Outcome(Status.CRASHED, None, 0.0)
         jitter = Noise(machine.time_noise, math.inf, machine.slow_share, machine.slow_size)
         seconds = float(machine.seconds(point))
-        seconds *= jitter.factor(*key, run.learning_rate, run.max_seconds)
+        seconds *= jitter.factor(*key, run.learning_rate, run.max_seconds, *own)
         if diverged:
             return Outcome(Status.DIVERGED, None, seconds)
         return Outcome(Status.COMPLETED, loss, seconds)
 
     def optimum(self, compute: float) -> tuple[Config, float]:
-        return self._frontier.best(compute)
+        return self._search.best(float(compute))
 
     def truth(self, config: Config, target: float) -> Truth:
         """A run that cannot be built or trained is given the loss of an untrained model."""
@@ -98,10 +124,18 @@ class SyntheticWorld:
             fits = bool(machine.seconds(point) <= target * ROUNDING)
             fits = fits and not machine.out_of_memory(point)
         if self._fails(point) or (config.d_model or 0) % (config.num_heads or 1):
-            return Truth(best_loss, self.surface.start.ceiling, 1.0, best, fits)
+            return Truth(best_loss, self.surface.ceiling, 1.0, best, fits)
         loss = float(self.surface.loss(point))
-        waste = 1 - self._frontier.compute_for(loss, target) / target if fits else 1.0
+        waste = 1 - self._search.compute_for(loss, target) / target if fits else 1.0
         return Truth(best_loss, loss, waste, best, fits)
+
+    def _best_size(self, flops: float) -> float:
+        """Of a run that has no other setting, whatever the world sells."""
+        return self._any_size.best(flops)[0].parameters
+
+    @cached_property
+    def _any_size(self) -> Search:
+        return Search(Space(seq_len=self.space.seq_len), self.surface, None)
 
     def _fails(self, point: Point) -> Values:
         diverges = self.surface.diverges(point)

@@ -41,13 +41,13 @@ def test_too_few_runs_are_refused():
 
 def test_the_flops_api_is_matched_on_shapes_left_out(data):
     fitted = simulator.calibrate(data / "flops_api_runs.csv", variants=1)
-    assert fitted.recipe.space == "flops"
+    assert fitted.spec.space == "flops"
     assert fitted.loss_error(3e14) <= 0.11
 
 
 def test_the_queue_api_is_matched_on_shapes_left_out(data):
     fitted = simulator.calibrate(data / "queue_api_runs.csv", variants=1)
-    assert fitted.recipe.space == "queue"
+    assert fitted.spec.space == "queue"
     assert fitted.loss_error() <= 0.15
     assert fitted.runtime_error <= 0.10
 

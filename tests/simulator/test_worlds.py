@@ -135,7 +135,7 @@ def test_the_service_has_a_ceiling_and_answers_in_steps():
 
 
 def test_seeds_of_the_service_vary_the_floor():
-    assert np.ptp([load_world("service", seed).surface.law.E for seed in range(30)]) > 0.5
+    assert np.ptp([load_world("service", seed).surface.powers.E for seed in range(30)]) > 0.5
 
 
 def test_queue_runs_take_time_and_can_fail():
@@ -180,10 +180,10 @@ def test_a_users_constants_have_the_closed_form_optimum(tmp_path):
         (PLAIN + "alfa = 1", "'alfa' is not a constant"),
         (PLAIN + "noise = -1", "noise must not be negative"),
         (PLAIN + "rate = 0", "rate must be above 0"),
-        (PLAIN + 'rate = "high"', "rate must be a finite number"),
+        (PLAIN + 'rate = "high"', "rate must be a valid number"),
         (PLAIN + "plateau = 1", "plateau must lie above E"),
         (PLAIN + 'space = "moon"', "space must be one of"),
-        (PLAIN + "budget = 0", "budget must hold positive numbers"),
+        (PLAIN + "budget = 0", "budget must be greater than 0"),
         (PLAIN + "parameters = [1, 2]", "only with space"),
         (PLAIN + "[ranges]\nE = [2, 1]", r"\[lowest, highest\]"),
         (PLAIN + "[variants]\nE = [1]\nA = [1, 2]", "lists of one length"),

@@ -8,12 +8,11 @@ import numpy as np
 from scaling.errors import NotIdentifiedError
 from scaling.runs.table import SETTINGS, Array, Runs
 from scaling.services.space import (
-    FLOPS_BUDGET,
-    FLOPS_TARGET,
     QUEUE_SPACE,
     from_flops_api,
 )
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from simulator.worlds.base import REACH
 from simulator.worlds.replay import sequence_length
 
 FEWEST_RUNS, FEWEST_SIZES = 8, 3
@@ -60,7 +59,7 @@ def open_terms(runs: Runs, seq_len: int) -> dict[str, Any]:
     budget = 2 * float(runs.flops.max())
     terms: dict[str, Any] = {
         "budget": budget,
-        "target": budget * FLOPS_TARGET / FLOPS_BUDGET,
+        "target": budget * REACH,
         "parameters": [
             float(runs.parameters.min()) / SIZE_REACH,
             float(runs.parameters.max()) * SIZE_REACH,
