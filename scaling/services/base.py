@@ -53,7 +53,7 @@ class Service(Protocol):
 
 def left_out(service: Service) -> Sequence[tuple[Run, str]]:
     """The runs that count against the budget but are not comparable with ours, each with why."""
-    return getattr(service, "left_out", tuple)()
+    return getattr(type(service), "left_out", lambda _: ())(service)
 
 
 @dataclass(frozen=True)

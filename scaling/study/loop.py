@@ -246,8 +246,8 @@ class Study:
         self._unconfirmed.add(config)
         self._store([Run(config, Status.QUEUED, cost, round=number)])
         try:
-            if cleared := getattr(self.service, "cleared", None):
-                cleared(config)
+            if cleared := getattr(type(self.service), "cleared", None):
+                cleared(self.service, config)
             run = self.service.submit(config)
         except (InvalidConfigError, BudgetError, AuthenticationError) as error:
             # A refused key says nothing about an earlier request for the same run.
