@@ -79,6 +79,9 @@ def require_completed(state: State) -> None:
     """Refuse a state in which no run has a loss, naming the last failure if there was one."""
     if len(state.table):
         return
+    if state.left_out and not state.runs:
+        others = "; ".join(f"{count} {reason}" for reason, count in state.left_out.items())
+        raise NotIdentifiedError(f"Every run on this key is left out of the fit ({others}).")
     if not state.runs:
         raise NotIdentifiedError("There are no runs yet, or the budget is too small for any.")
     last = state.runs[-1]

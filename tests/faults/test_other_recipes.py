@@ -1,6 +1,7 @@
 """A key on the queue API that has also been used by hand."""
 
 import json
+from pathlib import Path
 
 import pytest
 import requests
@@ -48,6 +49,8 @@ def test_the_history_lists_runs_outside_the_recipe(cli, url):
     assert all(reason in text for reason in REASONS)
     listed = json.loads(cli("query", "history", "--service", url, "--json", env=KEY).stdout)
     assert (listed["runs"], [run["reason"] for run in listed["left_out"]]) == ([], list(REASONS))
+    (study,) = Path("studies").iterdir()
+    assert "1 outside the recipe: SGD" in cli("predict", study).stderr
 
 
 @pytest.fixture
