@@ -1,10 +1,35 @@
 """Published results on the reference tables, beside ours."""
 
+import numpy as np
+
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
 from scaling import fit
+from scaling.laws.fitter import fit_law
+from scaling.laws.formula import parse_law
 
 PORIAN = {"kaplan": 0.835, "headflops": 0.706, "warmup": 0.602, "cosine": 0.571, "tuned": 0.497}
+
+
+def wide_table(name):
+    path = DATA / "wide" / f"{name}.csv"
+    rows = np.genfromtxt(path, delimiter=",", names=True, dtype=None, encoding="utf-8")
+    return {column: rows[column] for column in rows.dtype.names}
+
+
+def repeated_data():
+    """Muennighoff et al. 2023: R_D and R_N with the rest held, and the best run by brute force."""
+    runs = wide_table("repeated_data")
+    pins = dict(zip("ABE", np.exp([6.255414, 7.3049974, 0.6254804]), strict=True))
+    law = parse_law("repeated", runs, pins | {"alpha": 0.3526596, "beta": 0.3526596})
+    found = fit_law(law, runs, runs["loss"])
+    for name, value in {"R_D": 15.39, "R_N": 5.31}.items():
+        yield f"Repeated data, {name}", value, found.constants[name], value * 0.005
+    sizes = np.geomspace(1e9, 1e11, 10_000)
+    tokens = 1e22 / (6 * sizes)
+    best = found.predict({"parameters": sizes, "tokens": tokens, "unique_tokens": 25e9}).argmin()
+    yield "Repeated data, best size", 7.02e9, sizes[best], 7.02e7
+    yield "Repeated data, epochs", 9.49, tokens[best] / 25e9, 0.0949
 
 
 def comparisons():
@@ -57,6 +82,7 @@ def comparisons():
     yield "Step Law, diverged runs", 181, table("steplaw_dense").runs.set_aside["diverged"], 0
     for name, value in PORIAN.items():
         yield f"Porian, {name}", value, table(f"porian_rw_{name}", law="isoflop").exponent, 0.01
+    yield from repeated_data()
 
 
 if __name__ == "__main__":

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ _SLOPES: dict[np.ufunc, Callable[..., tuple[Any, ...]]] = {
     np.minimum: lambda y, a, b: (0.5 - 0.5 * np.sign(a - b), 0.5 + 0.5 * np.sign(a - b)),
 }
 """Each function's slope in each of its arguments, given its value."""
-_QUICK = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
+_NEUTRAL: dict[np.ufunc, float] = {np.add: 0.0, np.multiply: 1.0}
 
 
 class Expression(NDArrayOperatorsMixin):
@@ -60,8 +59,7 @@ class Expression(NDArrayOperatorsMixin):
         if all(isinstance(part.head, float) for part in parts):
             with np.errstate(all="ignore"):
                 return Expression(float(function(*(part.head for part in parts))))
-        neutral = {np.add: 0.0, np.multiply: 1.0}.get(function)
-        rest = [part for part in parts if part.head != neutral]
+        rest = [part for part in parts if part.head != _NEUTRAL.get(function)]
         return rest[0] if len(rest) < len(parts) else Expression(function, *parts)
 
 
@@ -81,6 +79,45 @@ def nodes(roots: Iterable[Expression]) -> list[Expression]:
 def names(expression: Expression) -> tuple[str, ...]:
     """In the order in which they first appear."""
     return tuple(dict.fromkeys(n.head for n in nodes([expression]) if isinstance(n.head, str)))
+
+
+def substitute(expression: Expression, values: Mapping[str, Expression | float]) -> Expression:
+    """With some names replaced by numbers or by other expressions."""
+    return _rebuild(expression, values, lambda function, *parts: function(*parts))
+
+
+def quickened(expression: Expression, late: Collection[str]) -> Expression:
+    """The same values, with x**b as exp(b ln x) where only b is `late`: ln x is then taken once."""
+    powers: dict[Expression, tuple[Expression, Expression]] = {}
+
+    def build(function: np.ufunc, *parts: Expression) -> Any:
+        first, last = parts[0], parts[-1]
+        if function is np.power and depends(last, late) and not depends(first, late):
+            log = np.log(first + 1e-300)
+            powers[power := np.exp(last * log)] = last, log
+            return power
+        if function is np.divide and last in powers:
+            return first * np.exp(powers[last][0] * -powers[last][1])
+        if function is np.log and first.head is np.exp:
+            return first.arguments[0]
+        return function(*parts)
+
+    return _rebuild(expression, {}, build)
+
+
+def depends(expression: Expression, on: Collection[str]) -> bool:
+    return any(name in on for name in names(expression))
+
+
+def _rebuild(root: Expression, values: Mapping[str, Any], build: Callable[..., Any]) -> Expression:
+    new: dict[Expression, Expression] = {}
+    for node in nodes([root]):
+        if isinstance(node.head, np.ufunc):
+            new[node] = build(node.head, *(new[part] for part in node.arguments))
+        else:
+            value = values.get(node.head, node) if isinstance(node.head, str) else node
+            new[node] = value if isinstance(value, Expression) else Expression(float(value))
+    return new[root]
 
 
 def derivatives(expression: Expression, wanted: Sequence[str]) -> list[Expression]:
@@ -122,7 +159,7 @@ class Program:
                 self._names[head] = slot
             elif isinstance(head, np.ufunc):
                 second = sources[1] if len(sources) > 1 else None
-                self._steps[is_late[-1]].append((slot, _QUICK.get(head, head), sources[0], second))
+                self._steps[is_late[-1]].append((slot, head, sources[0], second))
         self._outputs, self._late = [place[output] for output in outputs], late
 
     def bind(self, columns: Mapping[str, Any]) -> Callable[[Iterable[Any]], list[Any]]:

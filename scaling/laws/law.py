@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from inspect import signature
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,16 @@ class Law:
 
     formula: Expression
     priors: Mapping[str, Prior]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], /, **priors: Prior) -> Law:
+        """From a NumPy function whose arguments are its columns and its constants."""
+        return cls(function(*map(Expression, signature(function).parameters)), priors)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        _, _, low, high = np.array(list(self.priors.values()), dtype=float).reshape(-1, 4).T
+        return low, high
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

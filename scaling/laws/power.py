@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import NotIdentifiedError
+from scaling.laws.law import Law, Prior
 from scaling.laws.solver import solve
 from scaling.runs.table import Array
 from scaling.units import Z
@@ -21,6 +22,13 @@ SLOPE_DOUBT = 0.004
 SIZE_SCATTER, LOSS_SCATTER = 0.1, 0.005
 """Typical log scatter of best sizes and losses. It counts as one more point, as few are given."""
 EXPONENTS = (0.005, 2.0)
+_GRID = np.geomspace(*EXPONENTS, 40)
+_FLOOR_MISS = Law.of(
+    lambda x, y, floor, scale, exponent: floor + scale * np.exp(exponent * -x) - y,
+    floor=Prior(low=0.0),
+    scale=Prior(low=1e-12),
+    exponent=Prior(low=EXPONENTS[0], high=EXPONENTS[1]),
+)
 
 
 @dataclass(frozen=True)
@@ -111,22 +119,17 @@ def fit_floor_law(flops: ArrayLike, losses: ArrayLike) -> FloorLaw:
     levels, heights = _points(flops, losses, 3)
     centre, unit = np.log(levels).mean(), heights.mean()
     x, y = np.log(levels) - centre, heights / unit
-
-    def model(theta: Array) -> tuple[Array, Array]:
-        floor, scale, exponent = theta.T[:, :, None]
-        decay = np.exp(-exponent * x)
-        slopes = np.ones_like(decay), decay, -scale * decay * x
-        return floor + scale * decay - y, np.stack(slopes, 1)
-
-    exponents = np.geomspace(*EXPONENTS, 40)
-    decay = np.exp(-exponents[:, None] * x)
-    linear = np.linalg.pinv(np.stack([np.ones_like(decay), decay], -1)) @ y
-    floors = linear[:, 0].clip(0, y.min())
-    scales = (decay * (y - floors[:, None])).sum(1) / (decay**2).sum(1)
-    starts = np.column_stack([floors, scales, exponents])
-    start = starts[[(model(starts)[0] ** 2).sum(1).argmin()]]
-    bounds = np.array([0, 1e-12, EXPONENTS[0]]), np.array([np.inf, np.inf, EXPONENTS[1]])
-    floor, scale, exponent = map(float, solve(model, start, bounds=bounds, steps=300).best)
+    # For each exponent on a grid, the floor and the scale have closed forms.
+    decay = np.exp(-_GRID[:, None] * x)
+    centred = decay - decay.mean(1, keepdims=True)
+    slopes = centred @ y / (np.vecdot(centred, centred) + 1e-300)
+    floors = (y.mean() - slopes * decay.mean(1)).clip(0, y.min())
+    scales = np.vecdot(decay, y - floors[:, None]) / np.vecdot(decay, decay)
+    starts = np.column_stack([floors, scales, _GRID])
+    start = starts[[np.square(floors[:, None] + scales[:, None] * decay - y).sum(1).argmin()]]
+    model = _FLOOR_MISS.linearised({"x": x, "y": y})
+    found = solve(model, start, bounds=_FLOOR_MISS.bounds, steps=300)
+    floor, scale, exponent = found.best.tolist()
     coefficient = float(unit * scale * math.exp(exponent * centre))
     return FloorLaw(coefficient, exponent, levels, heights, float(unit * floor))
 

@@ -17,7 +17,6 @@ from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 
 LOW = np.array([0.0, -30.0, -30.0, 0.005, 0.005, 0.1])
 HIGH = np.array([np.inf, 30.0, 30.0, 3.0, 3.0, 3.0])
-START_EXPONENTS = (0.1, 0.25, 0.45, 0.8)
 SAMPLE = 1000
 """Starts and resamples of a longer table use this many rows. Final fits use them all."""
 
@@ -60,17 +59,6 @@ class Points:
         """Log residuals and their Jacobian, for the solver."""
         loss, jacobian = evaluate(theta, self.x, self.y)
         return loss - self.z, jacobian
-
-    def starts(self, count: int) -> Array:
-        """The best additive laws on a grid of exponents, with E, A and B solved exactly."""
-        alpha, beta = (grid.ravel() for grid in np.meshgrid(START_EXPONENTS, START_EXPONENTS))
-        size, data = np.exp(-alpha[:, None] * self.x), np.exp(-beta[:, None] * self.y)
-        basis = np.stack([np.ones_like(size), size, data], 1)
-        basis *= np.exp(-self.z.clip(-1, 1))  # Relative errors; the clip tames a wild loss.
-        gram = basis @ basis.transpose(0, 2, 1) + 1e-9 * np.eye(3)
-        linear = np.linalg.solve(gram, basis.sum(2)[:, :, None])[:, :, 0].clip(0.01)
-        theta = np.column_stack([linear[:, 0], np.log(linear[:, 1:]), alpha, beta])
-        return theta[np.argsort(np.abs(self.model(theta)[0]).sum(1))[:count]]
 
 
 def evaluate(theta: Array, x: Array, y: Array) -> tuple[Array, Array]:
