@@ -16,7 +16,8 @@ from scaling.units import FLOPS_PER_PARAMETER_TOKEN, Interval, format_count, for
 FEWEST_JUDGED = 8
 LEAST_SPAN = 4.0
 """Over a smaller range of compute, an honest loss may hardly move."""
-LEAST_EXPLAINED = 0.3
+LEAST_EXPLAINED = 0.3, 0.5
+"""The share of the variance, in a long table and in a short one, where chance explains more."""
 ROUGH, ASTRAY, LARGE_SHARE = 0.05, 0.08, 0.3
 """A large share of runs this far off any trend draws a warning, and a refusal. Of the real tables
 of well-tuned runs, none has a tenth of them even at the first."""
@@ -76,7 +77,7 @@ def _require_trend(trend: Trend, advice: str) -> None:
         return
     total = float(np.var(np.log(runs.loss[kept]), ddof=1))
     left = float(np.sum(trend.misses[kept] ** 2)) / spare
-    if total > 1e-20 and left > (1 - LEAST_EXPLAINED) * total:
+    if total > 1e-20 and 1 - left / total < np.clip(12 / spare, *LEAST_EXPLAINED):
         raise NotIdentifiedError(
             f"Size and tokens explain only {max(1 - left / total, 0):.0%} of the variance in these "
             f"runs' loss, so there is no law to fit. {advice}"
@@ -115,7 +116,9 @@ def doubts(
 ) -> Iterator[str]:
     """What must be said beside an answer. `sizes` has the best size's interval at each compute."""
     if vague := [flops for flops, interval in sizes if not is_determined(interval)]:
-        best = int(runs.loss.argmin())
+        # About the best of the runs that the user could afford several of.
+        dear = runs.flops > np.quantile(runs.flops, 0.75)
+        best = int(np.where(dear, np.inf, runs.loss).argmin())
         product = runs.parameters[best] * runs.tokens[best]
         wanted = [
             f"{format_count(size)} parameters on {format_count(product / size)} tokens"
