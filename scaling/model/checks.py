@@ -72,7 +72,9 @@ def _require_trend(trend: Trend, advice: str) -> None:
     runs, kept = trend.runs, tame(trend.misses)
     spare = int(kept.sum()) - len(trend.terms)
     # A few runs cannot tell the effect of their settings from noise.
-    unsure = trend.swept and len(runs) < 45
+    unsure = len(runs) < 45 and any(
+        np.ptp(np.nan_to_num(c)) for c in (runs.learning_rate, runs.batch_size) if c is not None
+    )
     if unsure or spare < 2 or runs.flops.max() < LEAST_SPAN * runs.flops.min():
         return
     total = float(np.var(np.log(runs.loss[kept]), ddof=1))

@@ -123,6 +123,9 @@ def _effect(trend: Trend, codes: Codes, numbered: bool) -> float:
         [trend.freedom(1.0 * (codes == code)) for code in largest], None, counts[largest]
     )
     least, multiple = LEAST_MIXED if mixed > MIXED else LEAST_APART
+    multiple *= max(
+        1.0, 30 / len(codes)
+    )  # A short table bears only a stiff trend, which errs more.
     return max(
         trend.gain_of_groups(codes, slopes=False).counted(least, multiple),
         # Free slopes also chase the few runs that stray at a table's edge.

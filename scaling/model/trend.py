@@ -126,7 +126,9 @@ class Trend:
         return np.exp(z - off), np.exp(off.clip(-2, 2))
 
     def _gain(self, terms: Array, codes: Codes | None, own: Sequence[Array]) -> Gain:
-        kept = tame(self._robust(terms, codes, own))
+        # A run that only the new terms would leave out must count against them.
+        misses = self._robust(terms, codes, own)
+        kept = tame(misses) | (np.abs(self.misses) < np.abs(misses) / 2)
         if codes is not None:  # A term of its own would excuse any lone outlier.
             kept &= np.bincount(codes, kept)[codes] > len(own)
         before, few = self._misses(self.terms, None, [], 1.0 * kept)

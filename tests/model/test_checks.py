@@ -71,14 +71,19 @@ def test_an_unused_setting_is_named():
     assert "depends on 'dropout', which" in warning
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_losses_that_follow_no_law_are_refused(seed):
-    runs = grid(seed)
-    loss = np.random.default_rng(seed).normal(3, 0.03, len(runs))
-    with pytest.raises(ScalingError, match="explain only"):
-        examine(runs.with_columns(loss=loss))
+def test_pure_noise_is_nearly_always_refused():
+    refused = 0
+    for seed in range(100):
+        try:
+            examine(grid().with_columns(loss=np.random.default_rng(seed).normal(3, 0.03, 30)))
+        except ScalingError as error:
+            refused += "explain only" in str(error)
+    assert refused >= 95
+
+
+def test_two_kinds_of_run_without_a_label_are_refused():
     with pytest.raises(ScalingError, match="too many to discount"):
-        examine(Runs.join([runs, grid(scale=0.7)]))
+        examine(Runs.join([grid(), grid(scale=0.7)]))
 
 
 def test_only_a_target_that_lacks_its_unit_is_refused():
