@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from scaling.errors import InputError
 
 if TYPE_CHECKING:
-    from scaling.runs.table import Array
+    import numpy as np
+    from numpy.typing import NDArray
 
-Number = TypeVar("Number", float, "Array")
+Number = TypeVar("Number", float, "NDArray[np.float64]")
 Unit = Literal["flops", "seconds"]
 Interval = tuple[float, float]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from scaling.errors import NotIdentifiedError
 from scaling.runs.table import Array, Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import tokens_for
 
 Method = Literal["akima", "parabola", "argmin"]
 
@@ -102,7 +102,7 @@ def _minimum(level: float, profile: Runs, method: Method) -> Minimum:
         )
         if bottom and inside:
             size, loss = size * math.exp(bottom[0]), bottom[1]
-    return Minimum(level, size, level / (FLOPS_PER_PARAMETER_TOKEN * size), loss, not inside)
+    return Minimum(level, size, tokens_for(level, size), loss, not inside)
 
 
 def _parabola(x: Array, losses: Array) -> tuple[float, float] | None:

@@ -7,7 +7,7 @@ import numpy as np
 from scaling.laws.screen import cells
 from scaling.model.estimates import Band
 from scaling.runs.table import Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import training_flops
 
 LARGEST = 2.9
 """Runs within this factor of the most compute are forecast. Under 3, it splits no usual level."""
@@ -34,7 +34,7 @@ def split(runs: Runs, reach: float = 10) -> tuple[Runs, Runs]:
     """The best run of each (N, D): those `reach` times below the largest, and the largest."""
     runs, best = cells(runs, exact=True)
     runs = runs.take(np.unique(best))
-    flops = FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens
+    flops = training_flops(runs.parameters, runs.tokens)
     cut = flops.max() / LARGEST
     return runs.take(flops <= cut / reach), runs.take(flops >= cut)
 

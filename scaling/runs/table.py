@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from scaling.runs.places import Places, listed
 from scaling.runs.record import Config, Run, Status
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import tokens_for
 
 Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -142,7 +142,7 @@ class Runs:
     @classmethod
     def of_sizes(cls, parameters: Array, flops: Array | float) -> Runs:
         """Untrained runs with the tokens that their compute buys."""
-        tokens = flops / (FLOPS_PER_PARAMETER_TOKEN * parameters)
+        tokens = tokens_for(flops, parameters)
         return cls(parameters, tokens, flops + 0 * tokens, np.full(len(tokens), np.nan))
 
     @classmethod

@@ -9,7 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from scaling.errors import InvalidConfigError
 from scaling.runs.record import Config
 from scaling.services.space import EVALUATIONS, QUEUE_SPACE
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN, transformer_parameters
+from scaling.units import (
+    training_flops,
+    transformer_parameters,
+)
 
 MLP_MULTIPLE = 32
 """Keeps the matrices aligned for tensor cores, and the size within 2.1% of 12 × layers × d²."""
@@ -126,7 +129,7 @@ def to_config(training: TrainingConfig) -> Config:
     return Config(
         size,
         tokens,
-        FLOPS_PER_PARAMETER_TOKEN * size * tokens,
+        training_flops(size, tokens),
         width,
         layers,
         model.num_attention_heads,

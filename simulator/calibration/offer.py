@@ -11,7 +11,7 @@ from scaling.services.space import (
     QUEUE_SPACE,
     from_flops_api,
 )
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import training_flops
 from simulator.worlds.base import REACH
 from simulator.worlds.replay import sequence_length
 
@@ -44,7 +44,7 @@ def prepare(runs: Runs) -> tuple[Runs, str]:
         for n in ("batch_size", "learning_rate")
         if n in complete and _swept(runs, columns[n])
     }
-    flops = FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens
+    flops = training_flops(runs.parameters, runs.tokens)
     return replace(runs, flops=flops, **unused), "open"
 
 

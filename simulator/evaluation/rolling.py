@@ -10,7 +10,7 @@ import numpy as np
 from scaling.model.backtest import LARGEST, Backtest, score
 from scaling.model.estimates import Band
 from scaling.runs.table import Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import training_flops
 
 TOPS = 1, 3, 10, 30
 """The largest run of each split lies this many times below the table's largest."""
@@ -22,7 +22,7 @@ def rolling_splits(runs: Runs, reach: float = 10) -> Iterator[tuple[Runs, Runs]]
     """The runs to fit and the runs to forecast, from the best run of each size and token count."""
     runs = runs.take(np.lexsort((runs.loss, runs.tokens, runs.parameters)))
     runs = runs.take(np.append(True, (np.diff(runs.parameters) != 0) | (np.diff(runs.tokens) != 0)))
-    flops = FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens
+    flops = training_flops(runs.parameters, runs.tokens)
     for top in flops.max() / np.array(TOPS):
         small = flops <= top / (LARGEST * reach)
         large = (flops >= top / LARGEST) & (flops <= 1.01 * top)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from numpy.random import Generator
 
 from scaling.services.space import FLOPS_TARGET
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import tokens_for
 from simulator.worlds.parametric import BATCH, Powers, Start, record
 from simulator.worlds.responses import log_uniform
 
@@ -102,7 +102,7 @@ def _law(rng: Generator, **form: float) -> Constants:
     law = {"E": rng.uniform(1.5, 2.5), "alpha": rng.uniform(0.27, 0.4), **form}
     law["beta"] = rng.uniform(0.26, 0.4)
     size = log_uniform(rng, 4e7, 3e8)
-    tokens = FLOPS_TARGET / (FLOPS_PER_PARAMETER_TOKEN * size)
+    tokens = tokens_for(FLOPS_TARGET, size)
     # At the best size, α × (size term)^(1/k) = β × (data term)^(1/k), knees and `cross` aside.
     k = law.get("coupling", 1.0)
     law["A"] = law["beta"] ** k * size ** law["alpha"]

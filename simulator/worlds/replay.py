@@ -13,7 +13,7 @@ from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
 from scaling.space import Space
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN, format_flops
+from scaling.units import format_flops, training_flops
 from simulator.worlds.base import Outcome
 from simulator.worlds.tables import as_runs
 
@@ -27,7 +27,7 @@ class ReplayWorld:
     """Repeats of a configuration are averaged. The seed plays no part."""
 
     def __init__(self, name: str, runs: Runs) -> None:
-        runs = replace(runs, flops=FLOPS_PER_PARAMETER_TOKEN * runs.parameters * runs.tokens)
+        runs = replace(runs, flops=training_flops(runs.parameters, runs.tokens))
         if runs.held_out is not None and runs.held_out.any():
             held_out = runs.held_out == 1
         else:

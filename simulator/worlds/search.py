@@ -10,7 +10,12 @@ from scaling.errors import InputError
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
 from scaling.space import Space
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN, format_cost, transformer_parameters
+from scaling.units import (
+    format_cost,
+    tokens_for,
+    training_flops,
+    transformer_parameters,
+)
 from simulator.worlds.machine import Machine
 from simulator.worlds.point import USUAL_RATE, Point, Values
 from simulator.worlds.surface import Surface
@@ -73,7 +78,7 @@ class Search:
                 rate = min(max(float(f"{math.exp(point.rate):.12g}"), rates[0]), rates[1])
                 config = replace(config, learning_rate=rate)
             tokens = float(self._tokens(point, compute))
-            flops = FLOPS_PER_PARAMETER_TOKEN * config.parameters * tokens
+            flops = training_flops(config.parameters, tokens)
             flops = compute if math.isclose(flops, compute) else flops
             best = self._surface.best_own(point)
             own = {
@@ -103,7 +108,7 @@ class Search:
     def _tokens(self, point: Point, compute: Values) -> Values:
         most = self._space.tokens[1]
         if self._machine is None:
-            return np.minimum(compute / (FLOPS_PER_PARAMETER_TOKEN * np.exp(point.size)), most)
+            return np.minimum(tokens_for(compute, np.exp(point.size)), most)
         step = np.round(np.exp(point.batch)) * (self._space.step_multiple or 1)
         return np.floor(np.minimum(self._machine.tokens(point, compute), most) / step) * step
 

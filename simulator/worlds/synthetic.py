@@ -14,7 +14,7 @@ from scaling.runs.record import Config, Status
 from scaling.runs.table import Array, Runs
 from scaling.services.base import Truth
 from scaling.space import Space
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import training_flops
 from simulator.worlds.base import Offer, Outcome
 from simulator.worlds.machine import Machine
 from simulator.worlds.parametric import Parametric, record
@@ -118,7 +118,7 @@ class SyntheticWorld:
         """A run that cannot be built or trained is given the loss of an untrained model."""
         best, best_loss = self.optimum(target)
         point = Point.of(config, self.space.seq_len)
-        cost = FLOPS_PER_PARAMETER_TOKEN * config.parameters * config.tokens
+        cost = training_flops(config.parameters, config.tokens)
         fits = bool(cost <= target * ROUNDING)
         if machine := self._machine:
             fits = bool(machine.seconds(point) <= target * ROUNDING)

@@ -9,7 +9,11 @@ from numpy.typing import ArrayLike
 from scaling.errors import InputError
 from scaling.runs.record import Config
 from scaling.runs.table import SIZES, Array, Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN, transformer_parameters
+from scaling.units import (
+    tokens_for,
+    training_flops,
+    transformer_parameters,
+)
 
 MOST_RUNS = 1_000_000
 
@@ -47,10 +51,10 @@ def _under_own_names(columns: dict[str, Any]) -> Runs | None:
             if not np.all((column > 0) & (column < np.inf)):
                 raise ValueError(f"{name} must be above 0 and finite")
         if "flops" not in given:
-            given["flops"] = FLOPS_PER_PARAMETER_TOKEN * given["parameters"] * given["tokens"]
+            given["flops"] = training_flops(given["parameters"], given["tokens"])
         for name, other in ("parameters", "tokens"), ("tokens", "parameters"):
             if name not in given:
-                given[name] = given["flops"] / (FLOPS_PER_PARAMETER_TOKEN * given[other])
+                given[name] = tokens_for(given["flops"], given[other])
         return Runs.of(columns | given)
     except ValueError as error:
         raise InputError(f"Those columns do not make a table of runs: {error}.") from None
