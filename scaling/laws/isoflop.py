@@ -75,7 +75,8 @@ def measured_minima(runs: Runs, minimum: Method) -> list[Minimum]:
     found = profiles(runs)
     if len(several := [(level, own.loss.min()) for level, own in found if len(own) > 2]) > 1:
         # A run that had more than its level's compute would otherwise pull the bottom toward it.
-        slope = np.polyfit(*np.log(several).T, 1)[0]
+        levels, lowest = np.log(several).T
+        slope = np.polyfit(levels, lowest, 1)[0]
         found = [
             (level, replace(own, loss=own.loss * (level / own.flops) ** slope))
             for level, own in found

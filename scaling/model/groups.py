@@ -149,5 +149,5 @@ def _restates(trend: Trend, codes: Codes, with_settings: bool) -> bool:
 
 def _restates_loss(trend: Trend, values: Array) -> bool:
     """Whether the column ranks the runs as the loss does, or the other way round."""
-    ranks = (np.searchsorted(np.sort(column), column) for column in (values, trend.runs.loss))
-    return bool(np.ptp(trend.runs.loss) == 0 or abs(np.corrcoef(*ranks)[0, 1]) > 0.95)
+    ranks = np.array([np.sort(each).searchsorted(each) for each in (values, trend.runs.loss)])
+    return bool(np.ptp(trend.runs.loss) == 0 or abs(np.corrcoef(ranks)[0, 1]) > 0.95)

@@ -131,8 +131,8 @@ class Trend:
         kept = tame(misses) | (np.abs(self.misses) < np.abs(misses) / 2)
         if codes is not None:  # A term of its own would excuse any lone outlier.
             kept &= np.bincount(codes, kept)[codes] > len(own)
-        before, few = self._misses(self.terms, None, [], 1.0 * kept)
-        after, many = self._misses(terms, codes, own, 1.0 * kept)
+        before, few = self._misses(self.terms, None, [], kept.astype(float))
+        after, many = self._misses(terms, codes, own, kept.astype(float))
         before, after, added = before[kept], after[kept], many - few
         gains = [_compare(before, after, added, len(after) - many)]
         if codes is not None and kept.any():
