@@ -3,6 +3,7 @@
 import hashlib
 import tomllib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from os import PathLike, fspath
 from pathlib import Path
@@ -14,8 +15,10 @@ from scaling.runs.table import SETTINGS
 from simulator.worlds.base import OFFERS, World
 from simulator.worlds.families import FAMILIES, PRESETS
 from simulator.worlds.function import is_loss_function, named_settings
+from simulator.worlds.grammar import Grammar
 from simulator.worlds.replay import ReplayWorld
-from simulator.worlds.spec import WorldSpec
+from simulator.worlds.reporting import Either, Reporting
+from simulator.worlds.spec import MOVED, WorldSpec
 from simulator.worlds.synthetic import SyntheticWorld
 
 __all__ = ["DEFAULT_WORLD", "WORLDS", "World", "WorldSource", "load_world", "served_world"]
@@ -25,6 +28,21 @@ WorldSource: TypeAlias = str | PathLike[str] | World | Mapping[str, Any] | Calla
 CALIBRATED = ("service", "queue")
 WORLDS = ("service", *FAMILIES, "queue")
 DEFAULT_WORLD = "service"
+OWN_SETTINGS = {
+    "activation": ["gelu", "relu2", "swiglu"],
+    "weight_decay": {"min": 0.003, "max": 1.0, "log": True},
+    "warmup_share": {"min": 0.0, "max": 0.2},
+}
+DRAWN = {
+    "random": WorldSpec(form=Either()),
+    "random:tune": WorldSpec(form=Grammar()),
+    "random:report": WorldSpec(form=Reporting()),
+    "settings": WorldSpec(
+        space=replace(OFFERS["flops"].space, settings=OWN_SETTINGS),
+        form="chinchilla",
+        moving={"weight_decay": True, "warmup_share": False},
+    ),
+}
 MEMBERS = ("name", "identity", "space", "budget", "target", "loss", "train", "optimum", "truth")
 
 
@@ -45,7 +63,7 @@ def load_world(source: WorldSource | None = None, seed: int | None = None, **key
     if isinstance(found, SyntheticWorld):
         if not keys and seed in (None, found.seed):
             return found
-        label, seed = "" if keys else found.name, found.seed if seed is None else seed
+        label, seed = found.name, found.seed if seed is None else seed
         found = found.spec
     elif isinstance(found, Mapping):
         found, keys = WorldSpec(), {"space": "open", **found, **keys}
@@ -75,17 +93,22 @@ def _named(name: str) -> Any:
         return WorldSpec(form=name)
     if name in CALIBRATED:
         return _calibrated(name)
-    if kind == "replay" and argument:
-        return _replay(name, *_version(Path(argument)))
+    if name in DRAWN:
+        return DRAWN[name]
+    if name == "service:moved":
+        return replace(_calibrated("service"), form=MOVED)
+    if kind in ("replay", "table") and argument:
+        return _of_table(name, *_version(Path(argument)))
     if kind == "chinchilla" and argument in PRESETS:
         return WorldSpec(PRESETS[argument])
     if name.lower().endswith(".toml"):
         return _file(*_version(Path(name.removeprefix("chinchilla:"))))
-    if argument and kind not in WORLDS:
+    if argument and kind not in (*WORLDS, *DRAWN):
         return load_object(name)
-    known = ", ".join([*WORLDS, *(f"chinchilla:{preset}" for preset in PRESETS)])
+    known = ", ".join([*WORLDS, *DRAWN, "service:moved", *(f"chinchilla:{p}" for p in PRESETS)])
     raise InputError(
-        f"There is no world {name!r}: use {known}, a .toml file, replay:FILE or module:name."
+        f"There is no world {name!r}: use {known}, a .toml file, table:FILE, replay:FILE or "
+        "module:name."
     )
 
 
@@ -103,7 +126,7 @@ def _own(found: Any, name: str, seed: int, keys: Mapping[str, Any]) -> World:
 def _name(spec: WorldSpec) -> str:
     """For a world in memory: alike for every seed, and unlike that of any other world."""
     if not callable(spec.form):
-        return f"{spec.form or 'constants'}-{_hash(spec)}"
+        return f"world-{_hash(spec)}"
     title = getattr(spec.form, "__name__", "function").strip("<>")
     losses = spec.world(title, 0).fingerprint()
     return f"{title}-{_hash((losses, spec.constants, spec.space, spec.terms, spec.ranges))}"
@@ -148,7 +171,10 @@ def _file(path: Path, modified: int) -> WorldSpec:
 
 
 @lru_cache(maxsize=8)
-def _replay(name: str, path: Path, modified: int) -> ReplayWorld:
+def _of_table(name: str, path: Path, modified: int) -> ReplayWorld | WorldSpec:
     from scaling.runs.load import load_runs
+    from simulator.worlds.table import TableForm
 
-    return ReplayWorld(name, load_runs(path))
+    if name.startswith("replay:"):
+        return ReplayWorld(name, load_runs(path))
+    return WorldSpec(form=TableForm(path.name, load_runs(path)))

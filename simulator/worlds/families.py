@@ -11,7 +11,17 @@ from numpy.random import Generator
 
 from scaling.services.space import FLOPS_TARGET
 from scaling.units import tokens_for
-from simulator.worlds.parametric import BATCH, Powers, Start, record
+from simulator.worlds.parametric import (
+    BATCH,
+    SIZE,
+    TOKENS,
+    Powers,
+    Shape,
+    Start,
+    Tuning,
+    field_names,
+    record,
+)
 from simulator.worlds.responses import log_uniform
 
 Constants = dict[str, float]
@@ -109,3 +119,19 @@ def _law(rng: Generator, **form: float) -> Constants:
     law["B"] = law["alpha"] ** k * tokens ** law["beta"]
     scale = rng.uniform(0.8, 1.5) / record(Powers, law).reducible(math.log(size), math.log(tokens))
     return law | {"A": float(law["A"] * scale), "B": float(law["B"] * scale)}
+
+
+def moved(constants: Constants, rng: Generator) -> Constants:
+    """Each constant of the surface 10 to 30% higher or lower, but for those of an untrained model.
+
+    A coefficient is moved by way of its term at the reference run, so that a change of exponent
+    tilts the term and does not also multiply it.
+    """
+    names = set(field_names(Powers, Shape, Tuning, Start)) - {"plateau", "ceiling"}
+    found = dict(constants)
+    for name in sorted(names & constants.keys()):
+        found[name] *= 1 + rng.uniform(0.1, 0.3) * float(rng.choice([-1, 1]))
+    pivots = ("A", "alpha", SIZE), ("B", "beta", TOKENS), ("S", "gamma", TOKENS - BATCH)
+    for name, exponent, at in pivots:
+        found[name] *= math.exp((found[exponent] - constants[exponent]) * at)
+    return found

@@ -15,7 +15,7 @@ from scaling.services.base import Truth
 from scaling.space import Space
 from scaling.units import format_flops, training_flops
 from simulator.worlds.base import Outcome
-from simulator.worlds.tables import as_runs
+from simulator.worlds.sweeps import as_runs
 
 BUDGET_SHARE = 0.1
 """Of the cost of every run on sale."""

@@ -108,7 +108,7 @@ class Responsive(Layer):
         return self.worsened(self.base.loss(left), lost["loss"])
 
     def diverges(self, point: Point) -> Values:
-        return self.cliff < math.inf and self._miss("rate", point) > math.log(self.cliff)
+        return "rate" in self.responses and self._miss("rate", point) > math.log(self.cliff)
 
     def tuned(self, point: Point, space: Space) -> Point:
         if "rate" in self.responses:

@@ -11,7 +11,6 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from scaling.errors import InputError
 from scaling.space import Space
 from simulator.worlds.base import OFFERS
-from simulator.worlds.families import FAMILIES
 from simulator.worlds.machine import Machine
 from simulator.worlds.parametric import Powers, Shape, Start, Tuning, field_names
 from simulator.worlds.replies import Noise, Steps
@@ -49,7 +48,6 @@ class WorldFile(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow", arbitrary_types_allowed=True)
     __pydantic_extra__: dict[str, Number] = Field(init=False)
 
-    form: str = ""
     space: Any = None
     budget: Positive = 1
     target: Positive = 1
@@ -102,7 +100,7 @@ def _check_constants(spec: WorldSpec) -> None:
             raise InputError(
                 f"{name!r} is not a constant of a world, such as {', '.join(like or REQUIRED)}"
             )
-        if name in OF_SURFACE and spec.form is not None and spec.form not in FAMILIES:
+        if name in OF_SURFACE and not spec.parametric:
             raise InputError(f"{name} cannot be set, as this world's loss has another form")
         if name in POSITIVE and min(values) <= 0:
             raise InputError(f"{name} must be above 0, got {min(values)}")

@@ -3,13 +3,13 @@
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from numpy.random import Generator, default_rng
 
 from scaling.space import Space
 from simulator.worlds.base import OFFERS, REACH, Offer
-from simulator.worlds.families import FAMILIES, Constants, settings
+from simulator.worlds.families import FAMILIES, Constants, moved, settings
 from simulator.worlds.function import function_surface, named_settings
 from simulator.worlds.own import OwnSettings, draw_effects
 from simulator.worlds.parametric import Parametric
@@ -20,6 +20,15 @@ from simulator.worlds.synthetic import SyntheticWorld
 TABLES = ("constants", "ranges", "variants")
 LISTS = ("parameters", "learning_rates", "batch_sizes")
 TERMS = ("budget", "target", "seq_len", *LISTS)
+MOVED = "moved"
+"""The form of a world whose stated constants each seed moves."""
+
+
+class Form(Protocol):
+    """A kind of loss that no constants describe. Its `repr` tells it from any other."""
+
+    def draw(self, offer: Offer, rng: Generator) -> tuple[Surface, Constants]:
+        """A surface that suits the offer, and the constants of its noise."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +43,15 @@ class WorldSpec:
     """Other values of the constants that suit the data as well, in parallel lists."""
     ranges: Mapping[str, list[float]] = field(default_factory=dict)
     """The lowest and highest value of each constant that a seed draws by itself."""
-    form: str | Callable[..., Any] | None = None
-    """What gives the loss, if not the constants alone: the name of a drawn world, or a function."""
+    form: str | Form | Callable[..., Any] | None = None
+    """What gives the loss, if not the stated constants: a family's name, a Form or a function."""
+    moving: Mapping[str, bool] = field(default_factory=dict)
+    """Whether an own setting's best value moves with scale, where that is not left to the seed."""
 
     def updated(self, content: Mapping[str, Any]) -> Self:
         """With the keys of a world file laid over it. Constants may stand at the top."""
         rest = dict(content)
-        form, space = rest.pop("form", self.form), rest.pop("space", self.space)
+        space = rest.pop("space", self.space)
         terms = {**self.terms, **{key: rest.pop(key) for key in TERMS if key in rest}}
         constants, ranges, variants = (rest.pop(title, {}) for title in TABLES)
         stated = {**constants, **rest}
@@ -49,33 +60,46 @@ class WorldSpec:
             return {name: values for name, values in old.items() if name not in stated}
 
         variants, ranges = drawn(self.variants) | variants, drawn(self.ranges) | ranges
-        return type(self)({**self.constants, **stated}, space, terms, variants, ranges, form)
+        constants = {**self.constants, **stated}
+        return type(self)(constants, space, terms, variants, ranges, self.form, self.moving)
 
     def world(self, name: str, seed: int) -> SyntheticWorld:
-        offer, surface, constants = self._draw(seed)
+        offer = self._offer()
+        surface, constants = self._surface(offer, seed)
         named = named_settings(self.form) if callable(self.form) else ()
         if own := [setting for setting in offer.space.settings if setting not in named]:
             rng = _stream("own settings", seed)
-            effects = draw_effects(rng, offer.space, own, big_run(offer, rng), {})
+            effects = draw_effects(rng, offer.space, own, big_run(offer, rng), self.moving)
             surface = OwnSettings(surface, effects)
         world = SyntheticWorld(name, offer, surface, constants, seed)
         world.spec = self
         return world
 
-    def _draw(self, seed: int) -> tuple[Offer, Surface, Constants]:
-        offer, stated = self._offer(), self._constants(default_rng(seed), seed)
-        if self.form is None:
-            return offer, Parametric.of(stated), stated
-        if callable(self.form):
-            return offer, function_surface(self.form, offer, _stream("function", seed)), stated
-        constants = FAMILIES[self.form](_stream(self.form, seed)) | stated
-        return offer, Parametric.of(constants), constants
+    @property
+    def parametric(self) -> bool:
+        """Whether constants alone give its loss."""
+        return self.form is None or isinstance(self.form, str)
+
+    def _surface(self, offer: Offer, seed: int) -> tuple[Surface, Constants]:
+        form, constants = self.form, self._constants(default_rng(seed), seed)
+        if callable(form):
+            return function_surface(form, offer, _stream("function", seed)), constants
+        if form == MOVED:
+            constants = moved(constants, _stream(MOVED, seed))
+        elif isinstance(form, str):
+            constants = FAMILIES[form](_stream(form, seed)) | constants
+        elif form is not None:
+            surface, drawn = form.draw(offer, _stream(repr(form), seed))
+            return surface, drawn | constants
+        return Parametric.of(constants), constants
 
     def _offer(self) -> Offer:
         terms = dict(self.terms)
         budget, target = terms.pop("budget", None), terms.pop("target", None)
         if isinstance(self.space, str):
             usual = OFFERS[self.space]
+            if self.space == "open":  # A table's world then keeps the table's own units.
+                usual = getattr(self.form, "offer", usual)
         else:
             usual = OFFERS["flops" if self.space.unit == "flops" else "queue"]
             target = target or (budget * REACH if budget else usual.target)

@@ -22,7 +22,7 @@ from simulator.worlds.point import Point, Values
 from simulator.worlds.replies import Noise, Steps
 from simulator.worlds.search import Search
 from simulator.worlds.surface import Surface
-from simulator.worlds.tables import as_runs, sweep
+from simulator.worlds.sweeps import as_runs, sweep
 
 ROUNDING = 1 + 1e-9
 """A run that exceeds the target by less than this factor does so by rounding alone."""

@@ -1,0 +1,145 @@
+"""A smooth loss through a table's best runs, which goes on sensibly beyond them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from scaling.laws.solver import Penalty, solve
+from scaling.runs.table import Array
+from simulator.worlds.point import Values
+from simulator.worlds.solving import MAD_TO_SD, differenced
+
+GRID = 64
+"""The misfit is kept at so many places along each of compute and tokens per parameter."""
+MOST_FREEDOM = 30.0
+"""The misfit has no more degrees of freedom than this, nor than a third of the runs."""
+WILD = 6.0
+"""A run so many deviations from what its neighbours say, and over 2%, is left out."""
+OUTSIDE_PRICE = 0.3
+"""Far beyond the table's tokens per parameter, each factor of e wastes at least this much."""
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed:
+    """A trend of power laws, times a thin-plate spline through what the trend misses.
+
+    `reach` is the logarithm of N·D and `length` that of D/N. Beyond the table's range of either,
+    the spline keeps its last value and the trend alone goes on.
+    """
+
+    trend: Array
+    middle: tuple[float, float]
+    reaches: tuple[float, float]
+    lengths: tuple[float, float]
+    misfit: Array
+    noise: float = 0.0
+    """The scatter of the better runs around the surface, each left out in turn."""
+
+    def log_loss(self, size: Values, tokens: Values) -> Values:
+        reach, length = size + tokens, tokens - size
+        edge = np.minimum(np.maximum(length, self.lengths[0]), self.lengths[1])
+        inside, out = self._at(reach, length), np.abs(length - edge)
+        if not np.any(out):
+            return inside
+        # Where the table has no runs, none beats the nearest shape of run that it does have.
+        return np.maximum(inside, self._at(reach - OUTSIDE_PRICE * out**2 / (1 + out), edge))
+
+    def _at(self, reach: Values, length: Values) -> Values:
+        (i, s), (j, t) = _cell(reach, self.reaches), _cell(length, self.lengths)
+        m = self.misfit
+        below, above = (
+            m[i, j] * (1 - t) + m[i, j + 1] * t,
+            m[i + 1, j] * (1 - t) + m[i + 1, j + 1] * t,
+        )
+        size, tokens = (reach - length) / 2 - self.middle[0], (reach + length) / 2 - self.middle[1]
+        return _trend(self.trend, size, tokens) + below * (1 - s) + above * s
+
+    @classmethod
+    def through(cls, size: Array, tokens: Array, log_loss: Array, screen: bool = True) -> Self:
+        """As closely as cross-validation allows, and as lets more tokens always help."""
+        middle = float(size.mean()), float(tokens.mean())
+        weights = np.exp(4 * (log_loss.min() - log_loss)).clip(0.01)  # Poor runs scatter more.
+        trend = _fit_trend(size - middle[0], tokens - middle[1], log_loss, weights)
+        misses = log_loss - _trend(trend, size - middle[0], tokens - middle[1])
+        places = np.column_stack([size + tokens, tokens - size])
+        reaches, lengths = ((float(axis.min()), float(axis.max())) for axis in places.T)
+        plain = cls(trend, middle, reaches, lengths, np.zeros((GRID, GRID)))
+        axes = np.meshgrid(np.linspace(*reaches, GRID), np.linspace(*lengths, GRID), indexing="ij")
+        on_grid = _basis(np.column_stack([axis.ravel() for axis in axes]), places)
+        found, errors = plain, misses
+        for coefficients, left_out in _splines(places, misses, weights):
+            curved = replace(plain, misfit=(on_grid @ coefficients).reshape(GRID, GRID))
+            if curved._falls(axes[0], axes[1], log_loss.min() + math.log(2)):
+                found, errors = curved, left_out
+                break
+        scaled = np.abs(errors) * np.sqrt(weights)
+        wild = (scaled > WILD * MAD_TO_SD * np.median(scaled)) & (scaled > 0.02)
+        if screen and wild.any():
+            return cls.through(size[~wild], tokens[~wild], log_loss[~wild], screen=False)
+        better = log_loss <= np.median(log_loss)
+        return replace(found, noise=MAD_TO_SD * float(np.median(np.abs(errors[better]))))
+
+    def _falls(self, reach: Array, length: Array, worst: float) -> bool:
+        """Whether more tokens help each model, and more compute helps at each length.
+
+        Runs that are worse than `worst` are too poor to matter.
+        """
+        here, step = self._at(reach, length), 0.05
+        further = self._at(reach + step, length + step), self._at(reach + step, length)
+        return bool(np.all((np.maximum(*further) < here) | (here > worst)))
+
+
+def _cell(values: Values, ends: tuple[float, float]) -> tuple[Values, Values]:
+    place = (values - ends[0]) * ((GRID - 1) / (ends[1] - ends[0]))
+    place = np.minimum(np.maximum(place, 0.0), GRID - 1 - 1e-9)
+    index = place.astype(int)
+    return index, place - index
+
+
+def _trend(constants: Values, size: Values, tokens: Values) -> Values:
+    """log(E + (A/N^α + B/D^β)^k), from the logarithms of the constants; α and β are over k."""
+    floor, a, b, alpha, beta, k = constants
+    k = np.exp(k)
+    terms = np.exp((a - np.exp(alpha) * size) / k) + np.exp((b - np.exp(beta) * tokens) / k)
+    return np.log(np.exp(floor) + terms**k)
+
+
+def _fit_trend(size: Array, tokens: Array, log_loss: Array, weights: Array) -> Array:
+    typical, exponent, scale = float(np.median(log_loss)), math.log(0.3), 0.005
+    usual = np.array([log_loss.min() - 0.5, typical - 1.5, typical - 1.5, exponent, exponent, 0])
+    return solve(
+        differenced(lambda constants: (_trend(constants, size, tokens) - log_loss) / scale),
+        usual[None],
+        penalty=Penalty("soft_l1"),
+        weights=weights * min(len(weights), 50) / weights.sum(),
+        prior=(usual, np.array([0.5, 3, 3, 0.5, 0.5, 0.5])),
+        tolerance=1e-12,
+    ).best
+
+
+def _basis(at: Array, places: Array) -> Array:
+    squared = (at[:, :1] - places[:, 0]) ** 2 + (at[:, 1:] - places[:, 1]) ** 2
+    return np.column_stack([squared * np.log(squared + 1e-300), np.ones(len(at)), at])
+
+
+def _splines(places: Array, misses: Array, weights: Array) -> list[tuple[Array, Array]]:
+    """Coefficients and left-out errors: for the best smoothing, then for each stiffer one."""
+    count, root = len(misses), np.sqrt(weights)
+    basis = _basis(places, places)
+    kernel, plane = basis[:, :count], basis[:, count:]
+    free = np.linalg.qr(plane * root[:, None], mode="complete")[0][:, 3:] * root[:, None]
+    bends, turn = np.linalg.eigh(free.T @ kernel @ free)
+    modes, bends = free @ turn, bends.clip(0)
+    fits, scores = [], []
+    for stiffness in np.geomspace(1e-2, 1e5, 22):
+        if 3 + np.sum(bends / (bends + stiffness)) > min(MOST_FREEDOM, count / 3 + 3):
+            continue
+        shrunk = modes / (bends + stiffness)
+        pulls = shrunk @ (modes.T @ misses)
+        rest = misses - kernel @ pulls - stiffness * pulls / weights
+        left_out = pulls / np.maximum((shrunk * modes).sum(axis=1), 1e-300)
+        fits.append((np.append(pulls, np.linalg.lstsq(plane, rest, rcond=None)[0]), left_out))
+        scores.append(np.mean(np.abs(left_out) * root))
+    return fits[int(np.argmin(scores)) :] if fits else []
