@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from scaling.services.base import Terms as Terms
     from scaling.services.open import open_service as open_service
     from scaling.services.trainer import FunctionTrainer as FunctionTrainer
+    from scaling.space import Choices as Choices
+    from scaling.space import Range as Range
     from scaling.space import Space as Space
     from scaling.strategies.base import Proposal as Proposal
     from scaling.strategies.base import Recommendation as Recommendation
@@ -31,9 +33,11 @@ if TYPE_CHECKING:
     from scaling.study.submission import submit as submit
 
 _HOMES = {
+    "Choices": "space",
     "Config": "runs.record",
     "FunctionTrainer": "services.trainer",
     "Proposal": "strategies.base",
+    "Range": "space",
     "Recommendation": "strategies.base",
     "Result": "study.result",
     "Run": "runs.record",

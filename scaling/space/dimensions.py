@@ -230,10 +230,7 @@ def _range(spec: Mapping[str, Any]) -> Dimension:
         raise InputError("write a range as { min = 0.01, max = 1.0, log = true }")
     if not all(isinstance(spec.get(key, True), bool) for key in ("log", "integer")):
         raise InputError("log and integer are true or false, without quotes")
-    low, high, step = (
-        parse_quantity(value) if isinstance(value, str) else value
-        for value in (spec["min"], spec["max"], spec.get("step"))
-    )
+    low, high, step = map(_amount, (spec["min"], spec["max"], spec.get("step")))
     linear = Range(low, high, log=False)
     if step is not None:
         if not (_is_number(step) and step > 0 and (high - low) / step < MAX_CHOICES):
@@ -243,6 +240,10 @@ def _range(spec: Mapping[str, Any]) -> Dimension:
     whole = isinstance(low, int) and isinstance(high, int) and high - low > 1
     log = spec.get("log", low > 0 and high >= WIDE * low)
     return replace(linear, log=log, integer=spec.get("integer", whole))
+
+
+def _amount(value: Any) -> Any:
+    return parse_quantity(value) if isinstance(value, str) else value
 
 
 def _is_number(value: Any) -> bool:

@@ -11,7 +11,7 @@ from scaling.services.space import FLOPS_BUDGET
 from scaling.strategies.base import Proposal, Recommendation, State, require_completed
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.sweeps import Refinement, Sweep
-from scaling.strategies.textbook import Choices, extrapolate
+from scaling.strategies.textbook import Tuning, extrapolate
 from scaling.strategies.timing import main_rounds, timing_round
 
 BATCH_SIZE = 256
@@ -38,8 +38,8 @@ class Grid:
         levels = runs.flops if runs.budget is None else np.nan_to_num(runs.budget)
         top = runs.take(levels == levels.max())
         rate = top.config(int(top.loss.argmin())).learning_rate
-        choices = Choices(rate or 1e-3, BATCH_SIZE)
-        return extrapolate(profile_minima(runs, "argmin"), state, learn_costs(state), choices)
+        tuning = Tuning(rate or 1e-3, BATCH_SIZE)
+        return extrapolate(profile_minima(runs, "argmin"), state, learn_costs(state), tuning)
 
 
 def _round(sweep: Sweep, state: State, reason: str) -> Proposal | None:

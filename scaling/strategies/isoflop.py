@@ -11,7 +11,7 @@ from scaling.runs.record import Status
 from scaling.runs.table import Runs
 from scaling.strategies.base import Proposal, Recommendation, State, require_completed
 from scaling.strategies.costs import Costs, learn_costs
-from scaling.strategies.textbook import Choices, extrapolate
+from scaling.strategies.textbook import Tuning, extrapolate
 from scaling.strategies.timing import main_rounds, timing_round
 from scaling.units import format_cost, format_count
 
@@ -61,8 +61,8 @@ class IsoFlop:
                 "These runs hold no finished profile of `isoflop`: give it more budget, or use "
                 "the strategy `adaptive`, which takes any runs."
             )
-        choices = Choices(_tuned_rate(state), _batch_size(state))
-        return extrapolate(minima, state, learn_costs(state), choices)
+        tuning = Tuning(_tuned_rate(state), _batch_size(state))
+        return extrapolate(minima, state, learn_costs(state), tuning)
 
     def _trial(self, state: State) -> Proposal | None:
         """Where time is the budget, try the answer briefly. If it crashes, halve the batch."""

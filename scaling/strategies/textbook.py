@@ -18,7 +18,7 @@ ENOUGH_MINIMA = 3
 
 
 @dataclass(frozen=True)
-class Choices:
+class Tuning:
     """The settings that the laws do not decide."""
 
     learning_rate: float
@@ -26,7 +26,7 @@ class Choices:
 
 
 def extrapolate(
-    minima: Sequence[Minimum], state: State, costs: Costs, choices: Choices
+    minima: Sequence[Minimum], state: State, costs: Costs, tuning: Tuning
 ) -> Recommendation:
     """Fit N = k·C^a and L = L∞ + k·C^−a, with C in the budget's unit, and build the model."""
     notes = []
@@ -47,7 +47,7 @@ def extrapolate(
         )
     size = float(size_law(state.target))
     config = costs.final(
-        size, state.target, learning_rate=choices.learning_rate, batch_size=choices.batch_size
+        size, state.target, learning_rate=tuning.learning_rate, batch_size=tuning.batch_size
     )
     low, high = map(float, loss_law.interval(state.target))
     smallest, largest = map(float, size_law.interval(state.target))

@@ -63,7 +63,7 @@ def evaluate(
 
     from scaling.files import check_files
     from simulator.evaluation import runner
-    from simulator.evaluation.summary import FILES
+    from simulator.evaluation.result import FILES
 
     if out:
         check_files(out, FILES)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from scaling.report.style import png, styled
-from simulator.evaluation.summary import Estimate, Evaluation, Summary
+from simulator.evaluation.summary import Estimate, Scoreboard, Summary
 
 PANELS = {
     "waste": "Waste",
@@ -21,7 +21,7 @@ LONGEST_LABEL = 30
 
 
 @styled()
-def draw_plots(evaluation: Evaluation) -> tuple[bytes, bytes]:
+def draw_plots(evaluation: Scoreboard) -> tuple[bytes, bytes]:
     """The scores at the largest budget, and the scores against the budget over all the worlds."""
     rows = evaluation.summaries
     worlds = list(dict.fromkeys(row.world for row in rows))

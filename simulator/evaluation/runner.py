@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from scaling.errors import InputError, ScalingError
 from scaling.strategies.registry import STRATEGIES, load_strategy
-from simulator.evaluation.summary import Evaluation
+from simulator.evaluation.result import Evaluation
 from simulator.evaluation.trial import Choice, Score, play
 from simulator.worlds import DEFAULT_WORLD, WORLDS, load_world
 

@@ -1,22 +1,18 @@
 """Means over seeds with their 90% intervals, and paired comparisons."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from scaling.files import write_files
 from scaling.units import LEVEL, Interval, Z
 from simulator.evaluation.trial import Score
 
-FILES = ("evaluation.json", "scores.png", "budget.png")
 OVERALL = "all"
 """The world of the rows that pool every world."""
 SHARES = ("coverage", "size_coverage", "fits")
@@ -61,8 +57,8 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Every study's score; `pandas.DataFrame(evaluation.scores)` makes a table of them."""
+class Scoreboard:
+    """Scores, summarised by world, strategy and budget."""
 
     scores: tuple[Score, ...]
     baseline: str
@@ -83,18 +79,6 @@ class Evaluation:
     def summary(self, world: str, strategy: str, budget_share: float = 1.0) -> Summary:
         rows = {(row.world, row.strategy, row.budget_share): row for row in self.summaries}
         return rows[world, strategy, budget_share]
-
-    def __repr__(self) -> str:
-        from simulator.evaluation.tables import as_text
-
-        return as_text(self)
-
-    def save(self, folder: Path | str) -> None:
-        """Write `evaluation.json`, `scores.png` and `budget.png`."""
-        from simulator.evaluation.plots import draw_plots
-
-        contents = json.dumps(self.to_json(), indent=2).encode(), *draw_plots(self)
-        write_files(folder, dict(zip(FILES, contents, strict=True)))
 
     def to_json(self) -> dict[str, Any]:
         return {

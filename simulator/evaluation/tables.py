@@ -1,7 +1,7 @@
 """An evaluation as rows of text, for the terminal and for Markdown."""
 
 from scaling.report.describe import format_table
-from simulator.evaluation.summary import Estimate, Evaluation, Summary
+from simulator.evaluation.summary import Estimate, Scoreboard, Summary
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -21,7 +21,7 @@ PLAIN = ("timeouts", "fits", "cpu_seconds")
 PAIRED = ("waste", "forecast_error", "size_error")
 
 
-def scores_table(evaluation: Evaluation) -> Table:
+def scores_table(evaluation: Scoreboard) -> Table:
     """Leaves out R², timeouts and fits where they say nothing."""
     rows = evaluation.summaries
     shown = [name for name in COLUMNS if any(_informs(row, name) for row in rows)]
@@ -35,7 +35,7 @@ def scores_table(evaluation: Evaluation) -> Table:
     ]
 
 
-def paired_table(evaluation: Evaluation) -> Table:
+def paired_table(evaluation: Scoreboard) -> Table:
     """Each measure as the mean difference from the baseline, and as a ratio to it."""
     header = ["World", "Strategy", "Budget", "Wins"]
     header += [title for name in PAIRED for title in (f"Δ {COLUMNS[name][0].lower()}", "Ratio")]
@@ -51,7 +51,7 @@ def paired_table(evaluation: Evaluation) -> Table:
     return header, rows
 
 
-def as_text(evaluation: Evaluation) -> str:
+def as_text(evaluation: Scoreboard) -> str:
     parts = [
         "Simulated results: means over seeds, with 90% intervals.",
         format_table(*scores_table(evaluation)),

@@ -11,7 +11,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 import simulator
 from scaling.errors import InputError
 from scaling.strategies.base import Proposal, Recommendation
-from simulator.evaluation.summary import Evaluation
+from simulator.evaluation.result import Evaluation
 from simulator.evaluation.trial import Score
 
 OWN = """

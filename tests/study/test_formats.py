@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from scaling import FunctionTrainer, Space
+from scaling import Choices, FunctionTrainer, Range, Space
 from scaling.errors import InputError, LedgerError
 from scaling.runs.record import Config
 from scaling.services.open import open_service
@@ -150,6 +150,24 @@ def test_reading_leaves_a_format_1_study_as_it_is(words, stored, cli):
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert cli(*words, folder).exit_code == 0
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_format_2_study_opens_whole(tmp_path):
+    shutil.copy(HERE / "format_2.sqlite", tmp_path / FILE_NAME)
+    record = read_study(tmp_path)
+    assert record.terms.space.settings == {
+        "weight_decay": Range(0.003, 1.0),
+        "warmup": Range(0, 2000, log=False, integer=True),
+        "activation": Choices(["swiglu", "gelu"]),
+        "tied": Choices([True, False]),
+    }
+    own = {"weight_decay": 0.1, "warmup": 300, "activation": "gelu", "tied": False}
+    config = Config(1e7, 1e9, 6e16, learning_rate=1e-3, settings=own)
+    assert [each.proposal.kind for each in record.rounds] == ["timing", "sweep", "rehearsal"]
+    assert record.rounds[1].proposal.configs == (config,)
+    assert [run.loss for run in record.runs] == [4.0, 3.5, 3.25]
+    assert (record.runs[1].config, record.runs[1].ticket) == (config, ticket_of(config))
+    assert record.runs[1].config.settings["tied"] is False
 
 
 def test_a_study_that_is_refused_is_not_migrated(stored):
