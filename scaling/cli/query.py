@@ -33,7 +33,9 @@ def loss(max_seconds: float | None, yes: bool, as_json: bool, **options: Any) ->
     from scaling.services.space import flops_config
     from scaling.study.job import open_study
 
-    opening = {key: options.pop(key) for key in ("service", "folder", "budget", "seed")}
+    opening = {
+        key: options.pop(key) for key in ("service", "folder", "budget", "seed", "same_trainer")
+    }
     config = flops_config(**options)
     with open_study(variant="manual", **opening) as study:
         space = study.terms.space

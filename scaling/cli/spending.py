@@ -27,6 +27,9 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show the plan, an
 def study_options(command: Command) -> Command:
     """The options that `open_study` takes."""
     for option in (
+        click.option(
+            "--same-trainer", is_flag=True, help="The trainer has changed, but trains alike."
+        ),
         click.option("--seed", type=click.IntRange(min=0), help="Random seed.  [default: 0]"),
         click.option(
             "--study",
@@ -74,11 +77,13 @@ def describe_quote(plan: dict[str, Any], unit: Unit) -> str:
 
 
 def consent(study: Study, cost: float, yes: bool) -> None:
-    """Before spending on a URL, show the cost and ask."""
+    """Before spending on anything but the simulator or one's own trainer, show the cost and ask."""
+    from scaling.services.base import OwnTrainer
     from scaling.services.open import is_url
 
     cost = min(cost, study.settings.budget - study.spent)
-    if cost <= 0 or not is_url(study.terms.name):
+    free = study.terms.simulated and not is_url(study.terms.name)
+    if cost <= 0 or free or isinstance(study.service, OwnTrainer):
         return
     unit = study.terms.space.unit
     click.echo(

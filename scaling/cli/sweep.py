@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from scaling.strategies.sweeps import Sweep
     from scaling.study.loop import Study
 
-_STUDY_OPTIONS = ("service", "folder", "budget", "seed", "dry_run")
+_STUDY_OPTIONS = ("service", "folder", "budget", "seed", "same_trainer", "dry_run")
 
 
 def _list_option(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from scaling.runs.record import Config, Run
@@ -49,6 +50,17 @@ class Service(Protocol):
 
     def collect(self, pending: Sequence[Run]) -> list[Run]:
         """Wait a little, or until one finishes, and return the present state of each run."""
+
+
+@runtime_checkable
+class OwnTrainer(Protocol):
+    """A service that starts runs itself, and takes off its account those that never trained."""
+
+    def join(self, folder: Path | None, name: str, runs: Sequence[Run], alike: bool) -> None:
+        """Raise InputError if a study's runs are another trainer's, unless they train `alike`."""
+
+    def cancel(self, run: Run) -> bool:
+        """Take back a run if it has not started, and say whether it is off the account."""
 
 
 def left_out(service: Service) -> Sequence[tuple[Run, str]]:

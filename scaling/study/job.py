@@ -39,6 +39,7 @@ def open_study(
     seed: int | None = None,
     variant: str | None = None,
     dry_run: bool = False,
+    same_trainer: bool = False,
 ) -> Iterator[Study]:
     """A study on disk. What is not given comes from the folder's ledger, then from the defaults.
 
@@ -62,7 +63,9 @@ def open_study(
         if dry_run and (folder / FILE_NAME).is_file():
             shutil.copy(folder / FILE_NAME, scratch)
         place = scratch if dry_run else folder
-        with Study(service, place, budget=budget, target=target, seed=seed) as study:
+        with Study(
+            service, place, budget=budget, target=target, seed=seed, same_trainer=same_trainer
+        ) as study:
             yield study
 
 
@@ -92,6 +95,7 @@ def run(
     target: float | None = None,
     study: Path | str | None = None,
     seed: int | None = None,
+    same_trainer: bool = False,
 ) -> Result:
     """Sweep, fit and recommend, as `scaling run --yes` does. Called again, it resumes.
 
@@ -108,7 +112,13 @@ def run(
             with Study(simulator, budget=budget, target=target, seed=seed) as fresh:
                 return finish(fresh, load_strategy(strategy))
     with open_study(
-        service, study, budget=budget, target=target, seed=seed, variant=variant
+        service,
+        study,
+        budget=budget,
+        target=target,
+        seed=seed,
+        variant=variant,
+        same_trainer=same_trainer,
     ) as opened:
         return finish(opened, choose_strategy(opened, strategy))
 

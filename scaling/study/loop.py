@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -18,9 +18,10 @@ from scaling.errors import (
     InputError,
     InvalidConfigError,
     LedgerError,
+    ScalingError,
 )
 from scaling.runs.record import Config, Run, Status
-from scaling.services.base import Service, left_out
+from scaling.services.base import OwnTrainer, Service, left_out
 from scaling.services.budget import over_budget
 from scaling.strategies.base import Proposal, Recommendation, State, Strategy
 from scaling.strategies.registry import strategy_name
@@ -38,6 +39,7 @@ class Study:
 
     With no folder the ledger is kept in memory. Settings left as None keep the values that the
     study already has, or else take the service's. `watch` is called after every change.
+    `same_trainer` says that a trainer which has changed since the study's runs still trains alike.
     """
 
     def __init__(
@@ -48,11 +50,13 @@ class Study:
         budget: float | None = None,
         target: float | None = None,
         seed: int | None = None,
+        same_trainer: bool = False,
         watch: Callable[[Study], None] = lambda study: None,
     ) -> None:
         self.service, self.terms, self.watch = service, service.terms, watch
         self.folder = None if folder is None else Path(folder)
         self.settings: Settings
+        self._trainer = service if isinstance(service, OwnTrainer) else None
         if budget is not None and not 0 < budget <= self.terms.budget:
             limit = format_cost(self.terms.budget, self.terms.space.unit)
             raise InputError(f"The budget must be above 0 and at most the service's {limit}.")
@@ -63,7 +67,7 @@ class Study:
                 stack.enter_context(_lock(self.folder))
             self._ledger = Ledger(self.folder)
             stack.callback(self._ledger.close)
-            self._load(budget, target, seed)
+            self._load(budget, target, seed, same_trainer)
             self._used = self._used_on_disk = service.used()
             self._ledger.write_facts(terms=self.terms, settings=self.settings, used=self._used)
             self._take_in_history()
@@ -152,16 +156,31 @@ class Study:
         self._resume()
         while True:
             while self._pending:
-                self._store(self.service.collect(self.pending))
+                try:
+                    self._store(self.service.collect(self.pending))
+                except ScalingError:
+                    self._drop_false_starts()
+                    raise
             self._refresh()
             if not self._pending:
                 return
 
-    def _load(self, budget: float | None, target: float | None, seed: int | None) -> None:
+    def _load(
+        self, budget: float | None, target: float | None, seed: int | None, alike: bool
+    ) -> None:
         terms, stored = self.terms, self._ledger.read()
         if stored:
             stored.require_service(terms, self.folder)
         old = stored.settings if stored else Settings(terms.budget, terms.target, 0)
+        if self._trainer:
+            before = stored.terms if stored else terms
+            self._trainer.join(self.folder, before.name, stored.runs if stored else (), alike)
+            # What was taken from the trainer's file follows the file.
+            old = replace(
+                old,
+                budget=terms.budget if old.budget == before.budget else old.budget,
+                target=terms.target if old.target == before.target else old.target,
+            )
         self.settings = Settings(
             min(old.budget, terms.budget) if budget is None else budget,
             old.target if target is None else target,
@@ -193,8 +212,31 @@ class Study:
             self._take_in_history()
         self.watch(self)
 
+    def _drop_false_starts(self) -> None:
+        """Forget the runs that a trainer has taken off its account. Their round buys them again."""
+        if self._trainer:
+            with suppress(ScalingError):
+                self._take_in_history()
+                for config in list(self._unconfirmed):
+                    self._withdraw(config)
+                self._refresh()
+
+    def _is_ruled_out(self, config: Config) -> bool:
+        """Whether the space has been narrowed since this run was planned."""
+        try:
+            if self._trainer:
+                self.terms.space.check(config)
+        except InvalidConfigError:
+            return True
+        return False
+
     def _resume(self) -> None:
-        """Settle intents that the service has no record of: send them if they still fit."""
+        """Cancel what no longer fits, and send intents that the service has no record of."""
+        for run in reversed(self.pending):
+            unwanted = self.spent > self.settings.budget or self._is_ruled_out(run.config)
+            if self._trainer and unwanted and self._trainer.cancel(run):
+                self._withdraw(run.config)
+                self._refresh()
         while unsettled := self._unconfirmed & self._pending.keys():
             config = min(unsettled, key=lambda config: config.sort_key)
             try:
@@ -212,7 +254,7 @@ class Study:
     def _play(self, planned: Round, pause: Callable[[], None] | None = None) -> int:
         bought = 0
         for config in planned.proposal.configs:
-            if config in self._runs:
+            if config in self._runs or self._is_ruled_out(config):
                 continue
             if pause and bought:
                 pause()

@@ -5,61 +5,79 @@ from __future__ import annotations
 import json
 import math
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from scaling.errors import InputError, InvalidConfigError
-from scaling.services.base import Service, Terms
+from scaling.errors import InvalidConfigError
+from scaling.services.base import Terms
 from scaling.services.secret import KEY_VARIABLES
-from scaling.services.trainer import supervisor
+from scaling.services.trainer import identity, supervisor
+from scaling.services.trainer.identity import Marks
 from scaling.services.trainer.job import Job
-from scaling.services.trainer.service import Trainer, identity_of
-
-if TYPE_CHECKING:
-    from scaling.services.trainer.settings import TrainerFile
-
-COMMAND_FILE = "command.json"
+from scaling.services.trainer.service import RUNS, Trainer
+from scaling.services.trainer.settings import PLACEHOLDER, TrainerFile
 
 
-def open_trainer(path: Path | str, folder: Path | str) -> Service:
-    """The trainer that a TOML file describes. Its runs are kept in the study's `folder`."""
-    from scaling.services.trainer.settings import read_trainer_file
-
-    return CommandTrainer(Path(path), read_trainer_file(Path(path)), Path(folder))
+def environment() -> dict[str, str]:
+    """Trainers log their environment, and have no use for the course's keys."""
+    kept = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES}
+    return kept | {"PYTHONUNBUFFERED": "1"}
 
 
 class CommandTrainer(Trainer):
     def __init__(self, path: Path, file: TrainerFile, folder: Path) -> None:
-        path, space = path.resolve(), file.build_space()
-        terms = Terms(str(path), identity_of(path.stem, space), space, file.budget, file.target)
-        super().__init__(terms, folder, file.parallel, file.hang_seconds)
-        self._command, self._directory = file.command, path.parent
-        # The command is no part of the identity, so that one that never worked can be mended.
-        self._record = self._root / COMMAND_FILE
-        if self.history() and self._has_worked() and self._is_another_command():
-            raise InputError(
-                f"The runs in {folder} were trained by another command, so choose another folder "
-                f"with --study or, if both train alike, delete {self._record}."
-            )
+        path, space = path.resolve(), file.space.build(file.unit)
+        # The ledger knows only the first name. The marks tell the rest, and can be overruled.
+        self._name = identity.read_marks(folder / RUNS).get(identity.NAME, path.stem)
+        known = identity.identity_of(self._name, space)
+        terms = Terms(str(path), known, space, file.budget, file.target)
+        super().__init__(terms, folder, file.parallel, file.hang_seconds, file.loss)
+        self._command, self._path, self._directory = file.command, path, path.parent
 
-    def _is_another_command(self) -> bool:
-        return self._record.exists() and self._record.read_text() != json.dumps(self._command)
+    def _marks(self) -> Marks:
+        return {
+            identity.NAME: self._name,
+            identity.PATH: str(self._path),
+            identity.PLACE: os.path.relpath(self._path, self._root),
+            identity.COMMAND: json.dumps(self._command),
+            identity.KEY: self._key or "",
+        } | identity.file_marks(self._command, self._path)
+
+    def _expected(self, stored: Marks, marks: Marks, name: str) -> Marks:
+        if stored and identity.PATH not in stored:
+            # Ledger format 1 has the path, which may be from before the study was moved or copied.
+            old = Path(name or self._path)
+            original = Path(os.path.normpath(old / os.path.relpath(self._root, self._path)))
+            copied = original != self._root and original.is_dir()
+            if old != self._path and old.exists() and not copied:
+                stored = stored | {identity.PATH: str(old), identity.PLACE: ""}
+            return marks | stored
+        if identity.SURE in stored or not stored:
+            return stored
+        kept = {m: v for m, v in stored.items() if v == marks.get(m) or not self._is_output(m)}
+        record = self._root / identity.RECORD
+        proven = record.exists() and self._witness >= record.stat().st_mtime
+        return kept | ({identity.SURE: ""} if proven else {})
+
+    def _is_output(self, mark: str) -> bool:
+        """Whether a file that the command names was last written while a run was going."""
+        path = self._directory / mark.removeprefix(identity.DATA)
+        if not (mark.startswith(identity.DATA) and path.is_file()):
+            return False
+        written = path.stat().st_mtime
+        for started in self._root.parent.glob(f"*/*/{supervisor.STARTED}"):
+            ended = started.with_name(supervisor.ENDED)
+            until = ended.stat().st_mtime if ended.exists() else math.inf
+            if started.stat().st_mtime <= written <= until:
+                return True
+        return False
 
     def _start(self, job: Job, lock: int) -> None:
-        if not self._record.exists() or self._is_another_command():
-            supervisor.write_json(self._record, self._command)
-        command = self._arguments(job)
-        limit = job.config.max_seconds or math.inf
-        watch = job.folder, lock, limit, self._hang_seconds
-        # Trainers log their environment, and have no use for the course's keys.
-        environment = {k: v for k, v in os.environ.items() if k not in KEY_VARIABLES}
         started = subprocess.run(
-            [sys.executable, "-I", "-S", supervisor.__file__, *map(str, watch), *command],
+            self._supervised(job, str(lock)),
             cwd=self._directory,
-            env=environment | {"PYTHONUNBUFFERED": "1"},
+            env=environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -70,18 +88,18 @@ class CommandTrainer(Trainer):
         if started.stdout or started.returncode:
             reason = started.stdout.strip() or f"status {started.returncode}"
             raise InvalidConfigError(
-                f"Cannot start {command[0]!r} ({reason}), so the run was not charged; mend the "
-                f"command in {self.terms.name}."
+                f"Cannot start the command ({reason}), so the run was not charged; mend it in "
+                f"{self.terms.name}."
             )
 
-    def _arguments(self, job: Job) -> list[str]:
+    def _supervised(self, job: Job, lock: str) -> list[str]:
+        watch = job.folder, lock, job.config.max_seconds or math.inf, self._hang_seconds
+        command = (self._fill(word, job) for word in self._command)
+        return [sys.executable, "-I", "-S", supervisor.__file__, *map(str, watch), *command]
+
+    def _fill(self, word: str, job: Job) -> str:
         settings = job.settings()
-        values = settings | {
-            "config": job.folder / supervisor.CONFIG,
-            "json": json.dumps(settings),
-            "python": sys.executable,
-        }
-        return [
-            re.sub(r"\{(\w+)\}", lambda name: str(values.get(name[1], name[0])), word)
-            for word in self._command
-        ]
+        values = {name: json.dumps(v) if isinstance(v, bool) else v for name, v in settings.items()}
+        values |= {"config": job.folder / supervisor.CONFIG, "json": json.dumps(settings)}
+        values["python"] = sys.executable
+        return PLACEHOLDER.sub(lambda name: str(values.get(name[1], name[0])), word)

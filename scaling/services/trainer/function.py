@@ -15,8 +15,9 @@ from typing import SupportsFloat
 from scaling.errors import InputError
 from scaling.runs.record import Config
 from scaling.services.base import Terms
+from scaling.services.trainer.identity import NAME, Marks, function_marks, identity_of, read_marks
 from scaling.services.trainer.job import Job
-from scaling.services.trainer.service import Trainer, identity_of
+from scaling.services.trainer.service import RUNS, Trainer
 from scaling.services.trainer.supervisor import ERRORS, RESULT, STARTED, record_end, write_json
 from scaling.space import Space
 
@@ -48,9 +49,13 @@ class FunctionTrainer(Trainer):
             self._scratch = TemporaryDirectory(prefix="scaling-", ignore_cleanup_errors=True)
             folder = self._scratch.name
         name = f"python:{name or getattr(function, '__name__', type(function).__name__)}"
-        terms = Terms(name, identity_of(name, space), space, budget, target)
+        first = read_marks(Path(folder) / RUNS).get(NAME, name)
+        terms = Terms(name, identity_of(first, space), space, budget, target)
         super().__init__(terms, Path(folder), parallel, hang_seconds)
-        self._function = function
+        self._function, self._known_by = function, function_marks(function, name) | {NAME: first}
+
+    def _marks(self) -> Marks:
+        return self._known_by
 
     def _start(self, job: Job, lock: int) -> None:
         (job.folder / STARTED).touch()

@@ -1,53 +1,69 @@
-"""The queue and the account that both kinds of trainer share. All their state is on disk."""
+"""The queue and the account that every kind of trainer shares. All their state is on disk."""
 
 from __future__ import annotations
 
-import hashlib
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from scaling.errors import InputError, LedgerError, ServiceError
+from scaling.errors import InputError, LedgerError, ScalingError, ServiceError
 from scaling.runs.record import Config, Run, Status
 from scaling.services.base import Terms
 from scaling.services.budget import over_budget
-from scaling.services.trainer.job import Job, locked, ticket_of
-from scaling.services.trainer.supervisor import CONFIG
-from scaling.space import Space
+from scaling.services.trainer.blame import IN_A_ROW, Step, next_step, reconsider
+from scaling.services.trainer.identity import KEY, RECORD, Marks, differences, read_marks
+from scaling.services.trainer.job import TRIES, Doubt, Ending, Job, locked, ticket_of
+from scaling.services.trainer.loss import LAST_LINE, not_losses
+from scaling.services.trainer.supervisor import CONFIG, ENDED, write_json
 
-RUNS, FALSE_STARTS = "runs", "false-starts"
-CHARGED = ".charged"
-"""Marks a quick crash that was blamed on the run."""
-BROKEN_AFTER = 3
-"""If this many runs or more have all crashed at once, the fault is the trainer's, not theirs."""
+RUNS, FALSE_STARTS, CONTROL = "runs", "false-starts", "control-run"
+TICKET = re.compile("[0-9a-f]{12}")
 PATIENCE_SECONDS = 2.0
 """How long `collect` waits for news."""
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.25
-
-
-def identity_of(name: str, space: Space) -> str:
-    """Budgets, ranges and parallelism are left out: changing them leaves runs comparable."""
-    return hashlib.sha256(repr((name, space.unit, space.seq_len)).encode()).hexdigest()
+SCREENED = 40
+"""The first so many losses are enough to show that they are something else."""
+CONTROL_MARGIN = 2.0
+"""On a control's time limit, lest chance make it fail."""
 
 
 class Trainer:
-    """A Service that starts runs itself. A subclass says how, in `_start`."""
+    """A Service that starts runs itself. A subclass says how, in `_start`, and who, in `_marks`.
 
-    def __init__(self, terms: Terms, folder: Path, parallel: int, hang_seconds: float) -> None:
+    A run that fails is shown as queued until it is clear whose fault that was. If no later run
+    shows that the trainer works, a control does: the cheapest run that has worked, started again.
+    """
+
+    _on_launch = Status.RUNNING
+
+    def __init__(
+        self, terms: Terms, folder: Path, parallel: int, hang_seconds: float, key: str | None = None
+    ) -> None:
         if os.name != "posix":
             raise InputError("Your own trainer needs Linux, macOS or WSL.")
         self.terms, self._root = terms, folder.resolve() / RUNS
         self._tally = self._root / ".lock"
-        """Locked by whoever looks at the runs, and a byte longer when one leaves the queue."""
-        self._parallel, self._hang_seconds = parallel, hang_seconds
+        """Locked by whoever looks at the runs, and a byte longer when one starts or is judged."""
+        self._parallel, self._hang_seconds, self._key = parallel, hang_seconds, key
         self._jobs: dict[str, Job] = {}
         self._runs: dict[str, Run] = {}
         self._tally_seen = 0
-        self._suspects: dict[str, Run] = {}
-        """Quick crashes, shown as queued until it is clear whose fault they were."""
+        self._queued: dict[str, None] = {}
+        self._flying: set[str] = set()
+        self._doubts: dict[str, Ending] = {}
+        self._watched: set[str] = set()
+        """Runs seen in flight. Other failures are old news: the trainer may have been mended."""
+        self._worked: dict[Config, Run] = {}
+        self._witness, self._closes_log = 0.0, False
+        self._control: Job | None = None
+        self._stop: ScalingError | None = None
+        """Raised once the runs in flight have ended. Until then no other starts."""
+        self._screened = 0
 
     def used(self) -> float:
         return sum(run.cost for run in self.history())
@@ -69,13 +85,37 @@ class Trainer:
         while True:
             with self._current():
                 tickets = [self._enqueue(run.config) for run in pending]
+                self._judge()
                 self._start_queued()
-                self._judge_suspects()
+                self._stop_if_due()
                 runs = [self._runs[ticket] for ticket in tickets]
             waited = time.monotonic() - began
             if waited > PATIENCE_SECONDS or not runs or not all(r.status.pending for r in runs):
                 return runs
             time.sleep(min(max(waited / 10, SHORTEST_PAUSE), LONGEST_PAUSE))
+
+    def join(self, folder: Path | None, name: str, runs: Sequence[Run], alike: bool) -> None:
+        """Check that a study's runs are this trainer's, and take its word for their results."""
+        self._worked |= {run.config: run for run in runs if run.loss is not None}
+        if self._root.exists():
+            # Folders of ledger format 1 have no verdicts, and must not be read by today's rules.
+            for run in runs:
+                job = Job(self._root / ticket_of(run.config), run.config, self.terms.space)
+                if not run.status.pending and job.folder.is_dir() and not job.verdict():
+                    job.settle(Ending(run, interim=True))
+            with self._current():
+                self._vouch(self._root, name, alike)
+        if folder is not None and folder.resolve() / RUNS != self._root:
+            self._vouch(folder / RUNS, name, alike)
+
+    def cancel(self, run: Run) -> bool:
+        """Take a run that has not started off the account."""
+        with self._current():
+            ticket = ticket_of(run.config)
+            waiting = ticket in self._jobs and self._runs[ticket].status is Status.QUEUED
+            if waiting and (ticket not in self._doubts or self._doubts[ticket].crashed):
+                self._withdraw(ticket)
+            return ticket not in self._jobs
 
     def _start(self, job: Job, lock: int) -> None:
         """Mark the run as started, keep a copy of `lock` open while it runs, and return at once.
@@ -83,6 +123,19 @@ class Trainer:
         Raise InvalidConfigError if it cannot start.
         """
         raise NotImplementedError
+
+    def _marks(self) -> Marks:
+        raise NotImplementedError
+
+    def _expected(self, stored: Marks, marks: Marks, name: str) -> Marks:
+        """What the trainer of a study, which knew it by `name`, would be like if unchanged."""
+        return stored
+
+    def _look(self, job: Job) -> Ending | Run | None:
+        return job.state(self._hang_seconds, self._key)
+
+    def _recall(self, job: Job) -> None:
+        """Take back a run that was handed on but has not begun."""
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -101,38 +154,57 @@ class Trainer:
         present = set(os.listdir(self._root))  # noqa: PTH208 (this is polled, and names suffice)
         for ticket in self._jobs.keys() - present:
             self._forget(ticket)
-        unknown = (self._root / ticket / CONFIG for ticket in present - self._jobs.keys())
-        new = list(filter(Path.is_file, unknown))
+        unknown = (self._root / name / CONFIG for name in present - self._jobs.keys())
+        new = [path for path in unknown if TICKET.fullmatch(path.parent.name) and path.is_file()]
         for path in sorted(new, key=lambda path: path.stat().st_mtime_ns):
             self._track(Job.read(path.parent, self.terms.space))
         # Looking at every queued run on every call would take quadratic time.
         tally = self._tally.stat().st_size
-        stale = new or tally != self._tally_seen
-        for ticket, run in self._runs.items():
-            if run.status is Status.RUNNING or (stale and run.status is Status.QUEUED):
-                self._update(ticket)
+        stale = [*self._queued, *self._doubts] if new or tally != self._tally_seen else []
+        for ticket in [*self._flying, *stale]:
+            self._update(ticket)
         self._tally_seen = tally
-        if self._has_worked():
-            self._runs |= self._suspects
-            self._suspects.clear()
+
+    def _tell_others(self) -> None:
+        self._tally_seen += 1
+        os.truncate(self._tally, self._tally_seen)
 
     def _track(self, job: Job) -> None:
-        self._jobs[job.folder.name], self._runs[job.folder.name] = job, job.run(Status.QUEUED)
+        ticket = job.folder.name
+        self._jobs[ticket], self._runs[ticket] = job, job.run(Status.QUEUED)
+        self._queued[ticket] = None
 
     def _update(self, ticket: str) -> None:
         job = self._jobs[ticket]
-        run, quick = job.state(self._hang_seconds)
-        self._suspects.pop(ticket, None)
-        if quick and not (job.folder / CHARGED).exists():
-            self._suspects[ticket], run = run, job.run(Status.QUEUED)
-        self._runs[ticket] = run
+        settled = job.verdict()
+        state = settled or self._look(job)
+        self._flying.discard(ticket)
+        self._doubts.pop(ticket, None)
+        if state is None:
+            self._track(job)
+            return
+        self._queued.pop(ticket, None)
+        if isinstance(state, Run):
+            self._runs[ticket] = state
+            self._flying.add(ticket)
+            self._watched.add(ticket)
+            return
+        state = settled or reconsider(state, bool(self._worked), self._closes_log)
+        if state.doubt:
+            self._doubts[ticket], self._runs[ticket] = state, job.run(Status.QUEUED)
+            return
+        if not settled:
+            job.settle(state)
+        self._runs[ticket] = state.run
+        if state.run.loss is not None:
+            self._worked[job.config] = state.run
+            self._witness = max(self._witness, state.began)
+            self._closes_log |= not state.interim
 
     def _forget(self, ticket: str) -> None:
-        del self._jobs[ticket], self._runs[ticket]
-        self._suspects.pop(ticket, None)
-
-    def _has_worked(self) -> bool:
-        return any(run.status in (Status.COMPLETED, Status.DIVERGED) for run in self._runs.values())
+        for table in self._jobs, self._runs, self._queued, self._doubts:
+            table.pop(ticket, None)
+        self._flying.discard(ticket)
 
     def _enqueue(self, config: Config) -> str:
         ticket, space = ticket_of(config), self.terms.space
@@ -142,50 +214,176 @@ class Trainer:
             if spent + cost > self.terms.budget:
                 raise over_budget(cost, self.terms.budget - spent, space.unit)
             job = Job(self._root / ticket, config, space)
+            kept = replace(job, folder=self._root.with_name(FALSE_STARTS) / ticket)
+            # It may have been set aside only because its loss had yet to be named.
+            if (kept.folder / ENDED).exists() and not kept.ending(self._key).doubt:
+                self._vouch(self._root)
+                if (kept.folder / ENDED).exists():
+                    kept.folder.rename(job.folder)
             job.write()
             self._track(job)
+            self._update(ticket)
         return ticket
 
     def _start_queued(self) -> None:
-        free = self._parallel - sum(run.status is Status.RUNNING for run in self._runs.values())
-        queued = [t for t, run in self._runs.items() if run.status is Status.QUEUED]
-        for ticket in [t for t in queued if t not in self._suspects][: max(free, 0)]:
-            job = self._jobs[ticket]
-            job.write()  # The study may have been moved since it was queued.
-            os.truncate(self._tally, self._tally_seen + 1)
+        while self._queued and len(self._flying) < self._parallel and not self._is_paused():
+            ticket = next(iter(self._queued))
             try:
-                with locked(job.lock, hand_over=True) as lock:
-                    self._start(job, lock)
+                self._vouch(self._root)
+            except InputError as error:
+                self._stop = error
+                return
+            try:
+                self._launch(self._jobs[ticket])
             except InputError:
                 self._withdraw(ticket)
                 raise
-            self._runs[ticket] = job.run(Status.RUNNING)
-            self._tally_seen += 1
+            del self._queued[ticket]
+            self._flying.add(ticket)
+            self._watched.add(ticket)
+            self._runs[ticket] = self._jobs[ticket].run(self._on_launch)
 
-    def _judge_suspects(self) -> None:
-        """Once nothing else is left to try, blame either the runs or the trainer."""
-        others = [run for ticket, run in self._runs.items() if ticket not in self._suspects]
-        if not self._suspects or any(run.status.pending for run in others):
-            return
-        crashes = len(self._suspects) + sum(run.status is Status.CRASHED for run in others)
-        if crashes < BROKEN_AFTER:
-            for ticket in list(self._suspects):
-                (self._jobs[ticket].folder / CHARGED).touch()
+    def _launch(self, job: Job) -> None:
+        job.write()  # The study may have been moved since it was queued.
+        self._tell_others()
+        with locked(job.lock, hand_over=True) as lock:
+            self._start(job, lock)
+
+    def _is_paused(self) -> bool:
+        if self._doubts and not self._stop:
+            self._judge_doubts(idle=False)
+        if len(self._worked) != self._screened and self._screened < SCREENED and not self._stop:
+            self._screened = len(self._worked)
+            if reason := not_losses(list(self._worked.values())[:SCREENED]):
+                self._stop = InputError(
+                    f"{reason}, so the trainer does not seem to be giving its loss, and the study "
+                    f"has stopped. See its output in {self._root}. Mend it, or name the number "
+                    'with loss = "KEY", and start a new study with --study.'
+                )
+        return bool(self._stop or self._control or (self._worked and len(self._doubts) >= IN_A_ROW))
+
+    def _judge_doubts(self, idle: bool) -> None:
+        worked = list(self._worked)
+        for ticket, ending in list(self._doubts.items()):
+            job, kind = self._jobs[ticket], ending.doubt.name if ending.doubt else ""
+            tries = job.tries()
+            step = next_step(
+                ending, tries.get(kind, 0), worked=worked, witness=self._witness, idle=idle
+            )
+            if step is Step.CHARGE:
+                job.settle(ending)
                 self._update(ticket)
-            os.truncate(self._tally, self._tally_seen + 1)
+                self._tell_others()
+            elif step is Step.RETRY:
+                self._retry(job, tries | {kind: tries.get(kind, 0) + 1})
+            elif ending.crashed and ticket not in self._watched:
+                self._retry(job, {} if step is Step.STOP else tries)
+            elif step is Step.STOP:
+                self._stop = self._stop or self._explain(ticket, ending)
+
+    def _judge(self) -> None:
+        """Settle what can be settled, and test the trainer if nothing else will."""
+        if self._control:
+            state = self._look(self._control)
+            if not isinstance(state, Ending):
+                return
+            if state.run.loss is None:
+                self._set_aside(self._control)
+                self._stop = self._explain(CONTROL, state)
+            else:
+                self._witness = max(self._witness, state.began)
+            self._control = None
+        idle = not (self._queued or self._flying)
+        trained = not any(each.crashed for each in self._doubts.values())
+        few = len(self._doubts) < IN_A_ROW or not self._worked
+        if not self._stop:
+            self._judge_doubts(idle and trained and few)
+        idle = not (self._queued or self._flying)
+        if self._stop or not self._doubts or len(self._flying) >= self._parallel:
             return
-        count, note = len(self._suspects), next(iter(self._suspects.values())).note
-        for ticket in list(self._suspects):
+        if self._worked and (idle or len(self._doubts) >= IN_A_ROW):
+            self._start_control()
+        elif idle:
+            crashes = (item for item in self._doubts.items() if item[1].crashed)
+            self._stop = self._explain(*next(crashes))
+
+    def _start_control(self) -> None:
+        config = min(self._worked, key=lambda config: (self._worked[config].cost, config.sort_key))
+        if config.max_seconds:
+            config = replace(config, max_seconds=CONTROL_MARGIN * config.max_seconds)
+        job = Job(self._root / CONTROL, config, self.terms.space)
+        if not (job.folder / CONFIG).exists() or not isinstance(self._look(job), Run):
+            self._vouch(self._root)
+            shutil.rmtree(job.folder, ignore_errors=True)
+            self._launch(job)
+        self._control = job
+
+    def _stop_if_due(self) -> None:
+        self._is_paused()
+        if not self._stop or any(self._runs[t].status is Status.RUNNING for t in self._flying):
+            return
+        for ticket in [*self._flying, *self._queued, *self._doubts]:
             self._withdraw(ticket)
-        raise ServiceError(
-            f"The trainer has never worked, so the last {count} runs were not charged; see "
-            f"{self._root.with_name(FALSE_STARTS)}, mend it and run this again. {note}"
+        error, self._stop, self._screened = self._stop, None, 0
+        raise error
+
+    def _explain(self, ticket: str, ending: Ending) -> ScalingError:
+        kept = self._root.with_name(FALSE_STARTS) / ticket
+        lines = "".join(f"\n    {line[:300]}" for line in ending.shown)
+        if ending.doubt in (Doubt.UNCLEAR, Doubt.SILENT) and ticket != CONTROL:
+            return InputError(
+                f"The study has stopped at the run in {kept}, which was not charged. "
+                f'{ending.run.note} End its output with a line {{"loss": 3.25}}, or name the '
+                f'number in the trainer\'s file, as in loss = "val_loss" or loss = "{LAST_LINE}". '
+                "Then run this again." + (f" It printed:{lines}" if lines else "")
+            )
+        fault = "is down" if self._worked else "has never worked"
+        return ServiceError(
+            f"The trainer {fault}, so the study has stopped and its unfinished runs were not "
+            f"charged. Run this again once it is mended, and they are tried again. The run in "
+            f"{kept} failed: {ending.run.note}{lines if len(ending.shown) > 1 else ''}"
         )
 
+    def _vouch(self, runs: Path, name: str = "", alike: bool = False) -> None:
+        """Put the trainer on record in a folder of runs, unless another's runs are there."""
+        stored, marks = read_marks(runs), self._marks()
+        expected = self._expected(stored, marks, name)
+        changed = differences(expected, marks)
+        if changed and (self._worked or self._flying) and not alike:
+            raise InputError(
+                f"The runs in {runs.parent} were trained by another trainer: "
+                f"{' and '.join(changed[:4])} {'has' if len(changed) == 1 else 'have'} changed. "
+                "Start a new study with --study or, if both train alike, pass --same-trainer "
+                "(in Python, same_trainer=True)."
+            )
+        if set(changed) - {KEY}:
+            for ended in runs.with_name(FALSE_STARTS).glob(f"*/{ENDED}"):
+                ended.unlink()
+        if (kept := marks if changed or not expected else expected) != stored:
+            runs.mkdir(parents=True, exist_ok=True)
+            write_json(runs / RECORD, kept)
+
+    def _retry(self, job: Job, tries: dict[str, int]) -> None:
+        self._withdraw(job.folder.name)
+        job.write()
+        write_json(job.folder / TRIES, tries)
+        self._queued = {job.folder.name: None} | self._queued  # Those behind it are its witnesses.
+        self._track(job)
+        self._tell_others()
+
     def _withdraw(self, ticket: str) -> None:
-        """Take a run off the account, and keep its output."""
-        kept = self._root.with_name(FALSE_STARTS) / ticket
+        """Take a run off the account, and keep any output."""
+        job = self._jobs[ticket]
+        if ticket in self._flying:
+            self._recall(job)
+        if ticket in self._doubts:
+            self._set_aside(job)
+        else:
+            shutil.rmtree(job.folder)
+        self._forget(ticket)
+
+    def _set_aside(self, job: Job) -> None:
+        kept = self._root.with_name(FALSE_STARTS) / job.folder.name
         shutil.rmtree(kept, ignore_errors=True)
         kept.parent.mkdir(exist_ok=True)
-        self._jobs[ticket].folder.rename(kept)
-        self._forget(ticket)
+        job.folder.rename(kept)

@@ -5,26 +5,33 @@ from __future__ import annotations
 import difflib
 import re
 import tomllib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    StrictStr,
     ValidationError,
     model_validator,
 )
 
 from scaling.errors import InputError
+from scaling.runs.record import FIELDS
+from scaling.services.trainer.job import EXTRAS
 from scaling.space import Space
+from scaling.space.dimensions import MAX_CHOICES
 from scaling.units import Interval, Unit, parse_quantity
 
 MAX_BYTES = 1_000_000
-MAX_CHOICES = 1024
-"""For each setting: the planner weighs every pairing of a width with a depth."""
 ANY_HEADS = tuple(range(1, 257))
 A_DAY = 86_400.0
+PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+SHORT_NAMES = {"lr": "learning_rate", "batch": "batch_size"}
+OWN_OPTIONS = {"output", "error", "wait", "wrap", "array", "requeue", "clusters", "test-only"}
+"""Options of sbatch that would keep the study from following its job."""
 
 
 def _amount(value: Any) -> float:
@@ -68,17 +75,35 @@ def _words(value: Any) -> list[str]:
     return list(map(str, value))
 
 
+def _options(table: Any) -> dict[str, str | bool]:
+    """sbatch's long options, under their own names."""
+    if not isinstance(table, dict):
+        raise ValueError("write it as a table, under a line [slurm]")
+    options = {}
+    for key, value in table.items():
+        name = key.lstrip("-").replace("_", "-")
+        if key in TrainerFile.model_fields:
+            raise ValueError(f"{key} belongs above the line [slurm]")
+        if name in OWN_OPTIONS:
+            raise ValueError(f"{key} cannot be set, as the study must follow each job and its log")
+        items = value if isinstance(value, list) else [value]
+        if any(isinstance(item, list | dict) or "\0" in f"{key}{item}" for item in items):
+            raise ValueError(f"{key} must be a string, a number or true")
+        options[name] = value if isinstance(value, bool) else ",".join(map(str, items))
+    return options
+
+
 Amount = Annotated[float, BeforeValidator(_amount)]
 Count = Annotated[int, BeforeValidator(_count)]
 Choices = Annotated[tuple[int, ...], BeforeValidator(_choices)]
 Bounds = Annotated[Interval, BeforeValidator(_bounds)]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class SpaceTable(BaseModel):
+    """Any other name is a setting of the user's own."""
 
+    model_config = ConfigDict(extra="allow", frozen=True)
 
-class SpaceTable(_Table):
     d_model: Choices = ()
     num_layers: Choices = ()
     num_heads: Choices = ()
@@ -91,77 +116,126 @@ class SpaceTable(_Table):
     vocab_size: Count | None = None
     max_seconds: Bounds = Space.max_seconds
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_slips(cls, table: Any) -> Any:
+        for name in table.keys() - cls.model_fields.keys() if isinstance(table, dict) else ():
+            if name in TrainerFile.model_fields:
+                raise ValueError(f"{name} belongs above the line [space]")
+            if name in ("config", "json", "python"):
+                raise ValueError(f"{name!r} already has a meaning, and cannot name an own setting")
+            known = (*cls.model_fields, "parallel", "hang_seconds")
+            if meant := SHORT_NAMES.get(name.lower()) or _misspelt(name, known):
+                raise ValueError(f"{name!r} is not a setting (is {meant} meant?)")
+        return table
+
     @model_validator(mode="after")
     def _has_one_kind_of_size(self) -> Self:
         shaped = self.d_model or self.num_layers or self.num_heads or self.head_dim
-        if shaped if self.parameters else not (self.d_model and self.num_layers):
+        if shaped and (self.parameters or not (self.d_model and self.num_layers)):
             raise ValueError("give either d_model and num_layers, or parameters")
         step = self.seq_len * max(self.batch_size, default=0)
         if step and self.tokens[1] // step * step < self.tokens[0]:
             raise ValueError("the range of tokens must hold a whole step of the largest batch")
+        space = self.build("flops")
+        if space.widths and not len(space.shapes[0]):
+            raise ValueError("no d_model divides into the allowed heads")
         return self
 
+    def build(self, unit: Unit) -> Space:
+        return Space(
+            unit=unit,
+            widths=self.d_model,
+            layers=self.num_layers,
+            heads=self.num_heads or (ANY_HEADS if self.d_model else ()),
+            head_dim=self.head_dim,
+            parameters=self.parameters or Space.parameters,
+            batch_sizes=self.batch_size,
+            learning_rates=self.learning_rate,
+            tokens=self.tokens,
+            seq_len=self.seq_len,
+            step_multiple=1 if self.batch_size else None,
+            vocab_size=self.vocab_size,
+            max_seconds=self.max_seconds,
+            settings=self.model_extra or {},
+        )
 
-class TrainerFile(_Table):
+
+class SpaceFile(BaseModel):
+    unit: Annotated[Unit, BeforeValidator(lambda unit: str(unit).strip().lower())] = "flops"
+    space: SpaceTable
+
+
+class TrainerFile(SpaceFile):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
     command: Annotated[list[str], BeforeValidator(_words)]
     budget: Amount
     target: Amount
-    unit: Annotated[Unit, BeforeValidator(lambda unit: str(unit).strip().lower())] = "flops"
     parallel: Count = 1
     hang_seconds: Amount = A_DAY
-    space: SpaceTable
-
-    def build_space(self) -> Space:
-        table = self.space
-        heads = table.num_heads or (ANY_HEADS if table.d_model else ())
-        return Space(
-            unit=self.unit,
-            widths=table.d_model,
-            layers=table.num_layers,
-            heads=heads,
-            head_dim=table.head_dim,
-            parameters=table.parameters or Space.parameters,
-            batch_sizes=table.batch_size,
-            learning_rates=table.learning_rate,
-            tokens=table.tokens,
-            seq_len=table.seq_len,
-            step_multiple=1 if table.batch_size else None,
-            vocab_size=table.vocab_size,
-            max_seconds=table.max_seconds,
-        )
+    loss: StrictStr | None = None
+    slurm: Annotated[dict[str, str | bool] | None, BeforeValidator(_options)] = None
 
     @model_validator(mode="after")
     def _is_usable(self) -> Self:
-        space = self.build_space()
-        if space.widths and not len(space.shapes[0]):
-            raise ValueError("no d_model divides into the allowed heads")
-        used = {name for word in self.command for name in re.findall(r"\{(\w+)\}", word)}
-        offered = {
-            "d_model": space.widths,
-            "num_layers": space.widths,
-            "num_heads": space.widths,
-            "batch_size": space.batch_sizes,
-            "steps": space.batch_sizes,
-            "learning_rate": space.learning_rates,
-            "max_seconds": self.unit == "seconds",
-        }
-        if absent := sorted(name for name in used if not offered.get(name, True)):
-            raise ValueError(f"the command uses {{{absent[0]}}}, which this space does not set")
+        table, own = self.space, self.space.model_extra or {}
+        if not (table.parameters or table.d_model):
+            raise ValueError("in space, give either d_model and num_layers, or parameters")
+        offered = dict.fromkeys((*FIELDS, *own, *EXTRAS, "config", "json", "python"), True)
+        offered |= dict.fromkeys(("d_model", "num_layers", "num_heads"), bool(table.d_model))
+        offered |= dict.fromkeys(("batch_size", "steps"), bool(table.batch_size))
+        offered |= {"learning_rate": bool(table.learning_rate), "max_seconds": self.unit != "flops"}
+        words = " ".join(map(str, [*self.command, *(self.slurm or {}).values()]))
+        for name in PLACEHOLDER.findall(words.replace("${", "")):
+            if not offered.get(name, True):
+                raise ValueError(f"the command uses {{{name}}}, which this space does not set")
+            if name not in offered and (meant := _misspelt(name, own)):
+                raise ValueError(f"the command uses {{{name}}} (is {{{meant}}} meant?)")
         return self
 
 
+Model = TypeVar("Model", bound=BaseModel)
+
+
 def read_trainer_file(path: Path) -> TrainerFile:
+    return _validate(TrainerFile, _read(path), path)
+
+
+def read_space(path: Path | str) -> Space:
+    """The `[space]` of a TOML file, in the file's `unit`. Whatever else it holds is ignored."""
+    return space_of(_read(Path(path)), path)
+
+
+def space_of(values: Mapping[str, Any], source: Path | str) -> Space:
+    """The same, from what a file holds. `source` names it in errors."""
+    file = _validate(SpaceFile, values, source)
+    return file.space.build(file.unit)
+
+
+def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"Cannot use {path}: a trainer's file is at most 1 MB.")
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig", errors="replace"))
-        return TrainerFile.model_validate(values)
+        return tomllib.loads(path.read_text(encoding="utf-8-sig", errors="replace"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"Cannot use {path}: it is not valid TOML in UTF-8: {error}.") from None
+
+
+def _validate(model: type[Model], values: Mapping[str, Any], source: Path | str) -> Model:
+    try:
+        return model.model_validate(values)
     except ValidationError as error:
-        raise InputError(f"Cannot use {path}: {_explain(error)}.") from None
+        raise InputError(f"Cannot use {source}: {_explain(error)}.") from None
+
+
+def _misspelt(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this is a slip for. `patch_size` and `num_kv_heads` are no slips."""
+    plain = re.sub(r"[-. ]", "_", name.lower())
+    rivals = [k for k in known if k[0] == plain[:1] and k.count("_") >= plain.count("_")]
+    return next(iter(difflib.get_close_matches(plain, rivals, 1, cutoff=0.85)), None)
 
 
 def _explain(error: ValidationError) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 CONFIG, RESULT, OUTPUT, ERRORS = "config.json", "result.json", "stdout.log", "stderr.log"
 STARTED, ENDED = "started", "ended.json"
-LOOK_SECONDS = 0.2
+LOOK_SECONDS, SHUTDOWN_SECONDS = 0.2, 1.0
 GRACE_SECONDS = 5.0
 """Between SIGTERM and SIGKILL: time for `srun` or `torchrun` to stop what they started."""
 
@@ -30,7 +30,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def record_end(folder: Path, how: str, seconds: float, code: int = 0) -> None:
-    """`how` is `exit`, `timeout`, `hang` or `stopped`."""
+    """`how` is `exit`, `timeout`, `hang`, `stopped` (by its user) or `lost` (with its machine)."""
     write_json(folder / ENDED, {"how": how, "seconds": seconds, "code": code})
 
 
@@ -43,8 +43,8 @@ def silence(folder: Path) -> float:
     return time.time() - latest
 
 
-def supervise(folder: Path, lock: int, limit: float, hang: float, command: list[str]) -> None:
-    """Why the command could not start goes to stdout, which is closed once it has."""
+def supervise(folder: Path, locks: list[int], limit: float, hang: float, command: list[str]) -> str:
+    """How it ended. Why the command could not start goes to stdout, which is closed once it has."""
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: stops.append(number))
     try:
@@ -60,13 +60,13 @@ def supervise(folder: Path, lock: int, limit: float, hang: float, command: list[
                 stdin=config,
                 stdout=output,
                 stderr=errors,
-                pass_fds=[lock],
+                pass_fds=locks,
                 process_group=0,
             )
     except OSError as error:
         (folder / STARTED).unlink(missing_ok=True)
-        print(error.strerror)
-        return
+        print(f"{command[0]}: {error.strerror}")
+        return ""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     # The monotonic clock stands still while a laptop sleeps, and file times do not.
     began, how = time.monotonic(), ""
@@ -74,8 +74,10 @@ def supervise(folder: Path, lock: int, limit: float, hang: float, command: list[
         with suppress(subprocess.TimeoutExpired):
             child.wait(min(LOOK_SECONDS, max(began + limit - time.monotonic(), 0)))
         seconds = time.monotonic() - began
-        if stops:
-            how = "stopped"
+        if stops:  # A machine that is shutting down signals the command as well.
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(SHUTDOWN_SECONDS)
+            how = "stopped" if child.returncode is None else "lost"
         elif child.returncode is not None:
             how = "exit"
         elif seconds >= limit:
@@ -87,8 +89,15 @@ def supervise(folder: Path, lock: int, limit: float, hang: float, command: list[
             os.killpg(child.pid, number)
             child.wait(GRACE_SECONDS)
     record_end(folder, how, seconds, child.returncode or 0)
+    return how
 
 
-if __name__ == "__main__" and os.fork() == 0:  # The study waits only for the parent.
+if __name__ == "__main__":
     _, place, descriptor, most, quiet, *words = sys.argv
-    supervise(Path(place), int(descriptor), float(most), float(quiet), words)
+    if not descriptor:  # As a Slurm job, whose state then says what became of the run.
+        ending = supervise(Path(place), [], float(most), float(quiet), words)
+        if ending in ("timeout", "hang"):
+            subprocess.run(["scancel", os.environ["SLURM_JOB_ID"]])
+        sys.exit(ending != "exit" or json.loads(Path(place, ENDED).read_bytes())["code"] != 0)
+    elif os.fork() == 0:  # The study waits only for the parent.
+        supervise(Path(place), [int(descriptor)], float(most), float(quiet), words)

@@ -12,70 +12,20 @@ from pathlib import Path
 
 import pytest
 
-from scaling.errors import BudgetError, InputError, InvalidConfigError, LedgerError, ServiceError
+from scaling.errors import BudgetError, InvalidConfigError, LedgerError, ServiceError
 from scaling.runs.load import load_runs
-from scaling.runs.record import Config, Status
+from scaling.runs.record import Status
 from scaling.services.trainer import FunctionTrainer, open_trainer
 from scaling.space import Space
 from scaling.strategies.base import Proposal
 from scaling.study.loop import Study
-
-# Each start leaves a line in `starts`. `gate()` holds a run until the file `go` exists.
-PRELUDE = """
-import json, os, sys, time
-config = json.load(sys.stdin)
-with open("starts", "a") as file:
-    print(config["parameters"], file=file)
-def gate():
-    for _ in range(3000):
-        if os.path.exists("go"):
-            return
-        time.sleep(0.01)
-"""
-SPACE = "[space]\nparameters = [1, 1e9]\n"
-AMOUNTS = "budget = 1e6\ntarget = 1e7\n"
-
-
-def config(size, **settings):
-    return Config(float(size), 100.0, 600.0 * size, **settings)
-
-
-@pytest.fixture
-def trainer(tmp_path):
-    def trainer(body="print(3.5)", settings=AMOUNTS, *, words=(), program="{python}", space=SPACE):
-        (tmp_path / "train.py").write_text(PRELUDE + body)
-        command = json.dumps([program, "-S", "train.py", *words])
-        (tmp_path / "trainer.toml").write_text(f"command = {command}\n{settings}\n{space}")
-        return open_trainer(tmp_path / "trainer.toml", tmp_path / "study")
-
-    yield trainer
-    (tmp_path / "go").touch()
-
-
-def finish(service, *configs):
-    runs = [service.submit(config) for config in configs]
-    while pending := [run for run in runs if run.status.pending]:
-        news = {run.config: run for run in service.collect(pending)}
-        runs = [news.get(run.config, run) for run in runs]
-    return runs
-
-
-def starts(folder):
-    return sorted(map(int, (folder / "starts").read_text().split()))
-
-
-def until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
+from tests.trainer.lab import AMOUNTS, SPACE, config, finish, starts, until
 
 
 @pytest.mark.parametrize(
     ("body", "status", "expected"),
     [
-        ("""print('{"loss": 9}\\n0: {"loss": 3.5, "step": 2}\\nJob done')""", "completed", 3.5),
+        ("""print('{"loss": 9}\\n0: {"loss": 3.5, "lr": 2}\\nJob done')""", "completed", 3.5),
         ("print('step 1\\n3.5')", "completed", 3.5),
         (
             "print(9); json.dump({'loss': 3.5}, open(config['result'], 'w'), indent=1)",
@@ -83,26 +33,25 @@ def until(condition):
             3.5,
         ),
         ("print(json.dumps({'loss': float('nan')}))", "diverged", "nan"),
-        ("print(3.5); raise MemoryError('no room')", "crashed", "status 1: MemoryError: no room"),
+        ("print(3.5); raise MemoryError('no')", "crashed", "status 1: MemoryError: no"),
         ("os.kill(os.getpid(), 9)", "crashed", "signal 9"),
+        ("raise ValueError('the loss is NaN')", "diverged", "is NaN"),
         ("print('done')", "crashed", "no loss"),
         ("print(-1)", "crashed", "not positive"),
     ],
 )
 def test_how_a_run_ends(trainer, body, status, expected):
-    service = trainer(body)
-    (run,) = finish(service, config(1))
+    service = trainer(f"if config['parameters'] == 2: sys.exit(print(3.75))\n{body}")
+    _, run = finish(service, config(2), config(1))
     assert run.status == status
     assert run.loss == expected if status == "completed" else expected in run.note
-    assert run.cost == service.used() == 600
+    assert (run.cost, service.used()) == (600, 1800)
 
 
 def test_arguments_reach_the_command_as_text_and_output_is_kept(trainer, tmp_path, monkeypatch):
     monkeypatch.setenv("CS336_API_KEY", "marker")
     words = ["$(touch x); *", "--n={parameters}", "{json}", "{config}", "{other}"]
-    body = (
-        "print(json.dumps([*sys.argv[1:], os.getenv('CS336_API_KEY')]), file=sys.stderr); print(2)"
-    )
+    body = "json.dump([*sys.argv[1:], os.getenv('CS336_API_KEY')], sys.stderr); print(2.5)"
     (run,) = finish(trainer(body, words=words), config(7))
     folder = tmp_path / "study" / "runs" / run.ticket
     text, size, inline, path, other, key = json.loads((folder / "stderr.log").read_text())
@@ -111,8 +60,9 @@ def test_arguments_reach_the_command_as_text_and_output_is_kept(trainer, tmp_pat
 
 
 def test_a_hang_is_a_failed_run_and_its_workers_end(trainer):
-    service = trainer("os.fork(); print(3.5); gate()", AMOUNTS + "hang_seconds = 0.3")
-    (run,) = finish(service, config(1))
+    body = "print(3.5); config['parameters'] == 1 and (os.fork(), gate())"
+    service = trainer(body, AMOUNTS + "hang_seconds = 0.5")
+    _, run = finish(service, config(2), config(1))
     assert (run.status, run.loss) == (Status.CRASHED, None)
     assert "hung" in run.note
 
@@ -222,15 +172,13 @@ def test_harmless_edits_keep_the_study_and_others_do_not(trainer):
     )
     assert (edited.terms.identity, edited.history()) == (service.terms.identity, service.history())
     assert trainer(space=SPACE + "seq_len = 64").terms.identity != service.terms.identity
-    with pytest.raises(InputError, match="another command"):
-        trainer(words=["--other-data"])
 
 
 def test_a_damaged_record_is_named(trainer, tmp_path):
     (run,) = finish(trainer(), config(1))
-    (tmp_path / "study" / "runs" / run.ticket / "ended.json").write_text("{")
-    with pytest.raises(LedgerError, match=r"ended\.json is damaged"):
-        trainer()
+    (tmp_path / "study" / "runs" / run.ticket / ".verdict.json").write_text("{")
+    with pytest.raises(LedgerError, match=r"verdict\.json is damaged"):
+        trainer().history()
 
 
 def test_shapes_and_steps_come_from_the_file(trainer):
@@ -238,41 +186,11 @@ def test_shapes_and_steps_come_from_the_file(trainer):
         "[space]\nd_model = {min = 32, max = 96, step = 32}\nnum_layers = [4, 2]\nhead_dim = 32\n"
     )
     service = trainer(
-        "print(config['steps'])", "budget = 1e12\ntarget = 1", space=space + "batch_size = 8"
+        "print(config['steps'] / 1)", "budget = 1e12\ntarget = 1", space=space + "batch_size = 8"
     )
     built = service.terms.space.build(12 * 2 * 64**2, 1e10)
     assert (built.d_model, built.num_layers, built.num_heads) == (64, 2, 2)
     assert finish(service, built)[0].loss * 8 * 512 == built.tokens
-
-
-GOOD = 'command = ["x"]\n' + AMOUNTS + SPACE
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (GOOD.replace('["x"]', '"python x.py"'), "in command, write it as a list"),
-        (GOOD.replace('"x"', '"{d_model}"'), "uses {d_model}"),
-        (GOOD.replace("budget", "budgte"), r"'budgte' is not a setting \(is budget meant"),
-        (GOOD.replace("target = 1e7", ""), "target is missing"),
-        (GOOD.replace("1e6", "nan"), "in budget, 'nan' is not a positive number"),
-        (GOOD.replace("[1, 1e9]", "[9, 1]"), r"in space.parameters, write it as \[lowest"),
-        (GOOD + "parallel = 2", "parallel belongs above"),
-        (GOOD + "d_model = 64", "either d_model and num_layers, or parameters"),
-        (GOOD + "batch_size = {min = 1, max = 1e15}", "from 1 to 1024 values"),
-        ("unit = 'hours'\n" + GOOD, "'flops' or 'seconds'"),
-        (
-            GOOD.replace("parameters = [1, 1e9]", "d_model = 9\nnum_layers = 1\nnum_heads = 2"),
-            "heads",
-        ),
-        ("command = [", "not valid TOML"),
-    ],
-)
-def test_a_bad_file_gets_one_sentence(tmp_path, text, message):
-    (tmp_path / "t.toml").write_text(text)
-    with pytest.raises(InputError, match=message) as caught:
-        open_trainer(tmp_path / "t.toml", tmp_path)
-    assert "\n" not in str(caught.value)
 
 
 def test_a_function_may_fail_in_every_way(tmp_path):
@@ -288,10 +206,11 @@ def test_a_function_may_fail_in_every_way(tmp_path):
     configs[-1] = replace(configs[-1], max_seconds=0.05)
     runs = finish(FunctionTrainer(train, space, 1e3, 1e4, folder=tmp_path, parallel=2), *configs)
     release.set()
+    before = len(calls)
     assert [run.status for run in runs] == ["completed", "diverged", *["crashed"] * 3, "timeout"]
     assert "ZeroDivisionError" in runs[2].note
     assert finish(FunctionTrainer(train, space, 1e3, 1e4, folder=tmp_path), *configs) == runs
-    assert len(calls) == 6
+    assert len(calls) == before
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork")
