@@ -115,6 +115,10 @@ class Space:
         if self.finals:
             sizes = [config.parameters for config in self.pool + self.finals]
             return min(sizes), max(sizes)
+        if self.widths and not len(self.shapes[0]):
+            raise InputError(
+                "This space has no shape: it needs layers, and heads that divide a width."
+            )
         return self._shapes.size_range if self.widths else self.parameters
 
     def reservation(self, config: Config) -> float:

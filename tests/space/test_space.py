@@ -138,6 +138,14 @@ def test_a_width_without_a_customary_head_is_kept_unless_another_stands_in():
     assert set(ODD.snap(wishes(ODD)).d_model) == {30, 100, 128, 700}
 
 
+@pytest.mark.parametrize(
+    "lists", [{"layers": (2,)}, {"heads": (2,)}, {"layers": (2,), "heads": (3,)}]
+)
+def test_a_space_with_no_shape_says_so(lists):
+    with pytest.raises(InputError, match="no shape"):
+        Space(widths=(64,), **lists).build(1e6, 1e15)
+
+
 def test_build_gives_each_setting_its_own_type_and_its_middle_by_default():
     middle = {"weight_decay": 0.0548, "beta2": 0.9945, "warmup": 1000, "experts": 4}
     middle |= {"activation": "swiglu", "clip": "none", "tied": True}

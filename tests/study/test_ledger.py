@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tarfile
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -113,7 +114,12 @@ def test_a_full_disk_loses_nothing(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
-def test_a_read_only_folder_can_be_read_but_not_spent_from(folder):
+@pytest.mark.parametrize(("old", "lines"), [(False, 36), (True, 63)])
+def test_a_read_only_folder_can_be_read_but_not_spent_from(folder, old, lines):
+    if old:
+        with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
+            stored = archive.extractfile(f"./flops_sim-half/{FILE_NAME}").read()
+        (folder / FILE_NAME).write_bytes(stored)
     for path in (*folder.iterdir(), folder):
         path.chmod(0o555)
     # Permissions bind root only once it has given up the right to override them.
@@ -127,4 +133,4 @@ def test_a_read_only_folder_can_be_read_but_not_spent_from(folder):
     folder.chmod(0o755)
     assert spending.returncode == 1
     assert spending.stderr.startswith("Error: Cannot write to")
-    assert reading.stdout.count("\n") == 36
+    assert reading.stdout.count("\n") == lines
