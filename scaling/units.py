@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
+from functools import cache
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from scaling.errors import InputError
@@ -24,7 +26,9 @@ Z = 1.6448536269514722
 FLOPS_PER_PARAMETER_TOKEN = 6.0
 """C = 6ND. A float, because 6ND overflows int64 just below 1e19."""
 
-SUFFIXES = {"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+MAGNITUDES = {"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12, "mn": 1e6, "bn": 1e9}
+MAGNITUDES |= {"thousand": 1e3, "million": 1e6, "billion": 1e9, "trillion": 1e12}
+_GROUP_MARKS = str.maketrans("", "", ",._ '’")
 
 
 def training_flops(parameters: Number, tokens: Number | float) -> Number:
@@ -48,14 +52,43 @@ def transformer_width(parameters: Number, aspect: Number) -> Number:
     return width
 
 
+@cache
+def _number(mark: str) -> re.Pattern[str]:
+    group = f"[{',' if mark == '.' else '.'}_ '’]"
+    return re.compile(
+        rf"['~≈]? ?([+-]?(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}))"
+        rf"(?:[{mark}](\d*))?"
+        rf"(?:(?:e| ?[x×*·] ?10(?:\^|\*\*)?)([+-]?\d+))? ?({'|'.join(MAGNITUDES)})?"
+        r"(?: ?(?:tokens|params|parameters|flops?|nats))?(?: ?(?:±|\+/?-) ?[\d.,]+)?"
+    )
+
+
+def parse_number(text: str, mark: str = ".", scale: float = 1.0) -> float | None:
+    """A number as people type it: `70B`, `1,250,000`, `6×10^18`, or `3,25` with that decimal mark.
+
+    `scale` applies unless the number has a suffix of its own.
+    """
+    if not text.isascii():
+        text = re.sub(r"(?<=10)(?=[⁰¹²³⁴-⁹⁻])", "^", text)
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    text = text.strip().lower()
+    match = _number(mark).fullmatch(f"1e{text[3:]}" if text.startswith("10^") else text)
+    if match is None:
+        return None
+    whole, fraction, exponent, suffix = match.groups("")
+    if not whole.isdigit():
+        whole = whole.translate(_GROUP_MARKS)
+    try:
+        return float(f"{whole}.{fraction}e{exponent or 0}") * MAGNITUDES.get(suffix, scale)
+    except ValueError:
+        return None
+
+
 def parse_quantity(text: str) -> float:
     """Read a positive number such as `2e18`, `70B` or `1.2M`."""
-    match = re.fullmatch(r"(.*?)\s*([kmbgt]?)", re.sub(r"^10\^", "1e", text.strip().lower()))
-    try:
-        value = float(match[1]) * SUFFIXES.get(match[2], 1.0) if match else math.nan
-    except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
+    value = parse_number(text)
+    # `1,250B` could be 1.25B.
+    if value is None or not 0 < value < math.inf or re.fullmatch(r"\s*\d+,\d+ ?[a-zA-Z].*", text):
         raise InputError(f"{text!r} is not a positive number such as 2e18 or 70B.")
     return value
 
@@ -64,8 +97,8 @@ def format_count(value: float) -> str:
     """Parameters or tokens to three digits: `70B`, `1.25M`."""
     value = float(f"{value:.3g}")
     for suffix in "tbmk":
-        if SUFFIXES[suffix] <= value < 1e15:
-            return f"{value / SUFFIXES[suffix]:.3g}{suffix.upper()}"
+        if MAGNITUDES[suffix] <= value < 1e15:
+            return f"{value / MAGNITUDES[suffix]:.3g}{suffix.upper()}"
     return format_flops(value)
 
 

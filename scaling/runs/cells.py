@@ -1,31 +1,24 @@
-"""Numbers as people type them: `70B`, `6e18`, `1,250,000`, `3,25`, `6×10^18`."""
+"""Columns of raw cells as numbers or labels."""
 
 from __future__ import annotations
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scaling.runs.table import Array
-from scaling.units import SUFFIXES
+from scaling.units import parse_number
 
-_SCALES = SUFFIXES | {"": 1.0, "thousand": 1e3, "million": 1e6, "billion": 1e9, "bn": 1e9}
-_SCALES |= {"trillion": 1e12}
-_FORMS = {
-    mark: re.compile(
-        rf"([+-]?(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{2,3}})*[{group} '’]\d{{3}}|\d*))"
-        rf"(?:[{mark}](\d*))?(?:(?:e| ?[x×*] ?10\^?)([+-]?\d+))? ?({'|'.join(_SCALES)})"
-        r"(?: ?(?:tokens|params|parameters|flops?|nats))?"
-    )
-    for mark, group in (".,", ",.")
-}
 SAMPLE = 200
 """Cells of a column that are looked at to tell its decimal mark."""
+MISSING = re.compile(r"(?i)|[-–—?]+|[+-]?nan|#?n/?a|<na>|null|none|tbd|#[\w/]+[!?]|err:\d+")
+"""What people and programs write where there is no number."""
+_KEY = re.compile(r"(?i)(api.?key\W{1,4})[^\s&\"']+")
 
 
 def decimal_marks(cells: Sequence[Any], *, small: bool) -> set[str]:
@@ -33,7 +26,7 @@ def decimal_marks(cells: Sequence[Any], *, small: bool) -> set[str]:
     marks = set()
     for cell in cells[:: len(cells) // SAMPLE + 1]:
         if isinstance(cell, str):
-            values = {mark: v for mark in _FORMS if (v := _parse(cell, mark)) is not None}
+            values = {mark: v for mark in ".," if (v := parse_number(cell, mark)) is not None}
             if len(values) == 1 or (small and len(set(values.values())) == 2):
                 marks.add(min(values, key=values.__getitem__))
     return marks
@@ -43,56 +36,62 @@ def is_ambiguous(cell: Any) -> bool:
     """Whether a comma in a cell could mark either decimals or thousands."""
     if not isinstance(cell, str) or "," not in cell:
         return False
-    return None not in (_parse(cell, mark) for mark in _FORMS)
+    return None not in (parse_number(cell, mark) for mark in ".,")
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
-def to_numbers(cells: Sequence[Any], mark: str, scale: float) -> Array:
-    """Each cell as a float, or NaN. `scale` applies to cells that have no suffix of their own."""
+def plain_numbers(cells: Sequence[Any], mark: str) -> Array | None:
+    """The cells as floats if all are plain numbers or empty, which is the quick and usual case."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "bmM":
+        return None
+    if isinstance(next((cell for cell in cells if cell is not None), None), bool):
+        return None
     with suppress(ValueError, TypeError, OverflowError):
-        plain = cells if mark == "." else [_with_point(cell) for cell in cells]
-        if (values := np.array(plain, dtype=float)).ndim == 1:
-            with np.errstate(over="ignore"):
-                return np.asarray(values * scale)
-    return np.array([_number(cell, mark, scale) for cell in cells], dtype=float)
+        if mark == "," and not isinstance(cells, np.ndarray):
+            if "." in (text := "\0".join(cells)):  # A point may group thousands.
+                return None
+            cells = text.replace(",", ".").split("\0")
+        if isinstance(cells, tuple | list) and "" in cells:
+            cells = [None if cell == "" else cell for cell in cells]
+        if (values := np.array(cells, dtype=float)).ndim == 1:
+            return values
+    return None
 
 
-def _with_point(cell: Any) -> str:
-    if "." in cell:
-        raise ValueError("A point may group thousands.")
-    return str(cell).replace(",", ".")
-
-
-def _number(cell: Any, mark: str, scale: float) -> float:
-    if cell is None or (isinstance(cell, str) and not cell):
-        return math.nan
-    if mark == "." or not isinstance(cell, str):
+def to_number(text: str, mark: str, scale: float) -> float:
+    """A cell as a float, or NaN. `scale` applies unless the cell has a suffix of its own."""
+    if mark == "." and text[-1:] not in "KMBT":
         try:
-            return float(cell) * scale
-        except (ValueError, TypeError, OverflowError):
-            if not isinstance(cell, str):
-                return math.nan
-    value = _parse(cell, mark, scale)
+            return float(text) * scale
+        except ValueError:
+            pass
+    value = parse_number(text, mark, scale)
     if value is None:
-        value = _parse(cell, "," if mark == "." else ".", scale)
+        value = parse_number(text, "," if mark == "." else ".", scale)
     return math.nan if value is None else value
 
 
-def _parse(cell: str, mark: str, scale: float = 1.0) -> float | None:
-    text = cell if cell.isascii() else unicodedata.normalize("NFKC", cell).replace("−", "-")
-    match = _FORMS[mark].fullmatch(text.strip().lstrip("'").lower())
-    if match is None:
-        return None
-    whole, fraction, exponent, suffix = match.groups("")
-    if not whole.isdigit():
-        whole = whole.translate(_GROUP_MARKS)
+def to_texts(cells: Sequence[Any]) -> list[str]:
+    """The cells as text, with "" for a blank."""
     try:
-        return float(f"{whole}.{fraction}e{exponent or 0}") * (_SCALES[suffix] if suffix else scale)
-    except ValueError:
-        return None
+        return list(map(str.strip, cells))
+    except TypeError:
+        return [_text(cell) for cell in cells]
 
 
-_GROUP_MARKS = str.maketrans("", "", ",. '’")
+def _text(cell: Any) -> str:
+    if isinstance(cell, float) and (cell != cell or cell % 1 == 0):
+        return "" if cell != cell else f"{cell:.0f}"
+    if isinstance(cell, list) and (len(cell) > 8 or any(isinstance(c, dict | list) for c in cell)):
+        return ""
+    text = "" if cell is None else str(cell).strip()
+    return "" if text in ("<NA>", "NaT") else text
+
+
+def to_labels(texts: list[str]) -> NDArray[Any]:
+    """Text in the more compact of two arrays. A key that an error's text quotes is blanked."""
+    if "key" in "".join(texts).lower():
+        texts = [_KEY.sub(r"\1...", text) for text in texts]
+    shared = dict(zip(texts, texts, strict=True))
+    if 4 * len(shared) > len(texts) and max(map(len, shared)) <= 16:
+        return np.array(texts)
+    return np.array([shared[text] for text in texts], dtype=object)

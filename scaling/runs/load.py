@@ -1,12 +1,12 @@
-"""Runs from a file, a study, a data frame or arrays."""
+"""Runs from files, folders, a study, a data frame or arrays."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,249 +14,276 @@ from typing import Any
 import numpy as np
 
 from scaling.errors import InputError
+from scaling.runs.blocks import Block, Skipped, check_rows
+from scaling.runs.checks import check_direction, check_units, doubts
+from scaling.runs.interpret import BLANK, Part, Request, divide, interpret, sized
+from scaling.runs.metric import NAMED_VALIDATION, standing
+from scaling.runs.nested import CUT_OFF, expand_cells, memory_blocks
+from scaling.runs.places import Places, listed
 from scaling.runs.roles import Roles
-from scaling.runs.sheet import STATUSES, UNFINISHED, Sheet
-from scaling.runs.sources import CUT_OFF, Block, check_rows, file_blocks, memory_blocks
-from scaling.runs.table import SETTINGS, Array, Mask, Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN, transformer_parameters
-
-SIZES = ("parameters", "tokens", "flops")
-OPTIONAL = (*SETTINGS, "seq_len", "seconds", "budget")
-BLANK = "no loss"
-UNIT_SLIP = 300.0
-"""Attention and sparsity move C from 6ND by less than this factor; a missing unit, by more."""
+from scaling.runs.sheet import Sheet
+from scaling.runs.sources import file_blocks, files_in
+from scaling.runs.table import SIZES, Mask, Runs
+from scaling.runs.where import Conditions, Where
+from scaling.units import format_count
 
 
 def load_runs(
     source: Any,
     columns: Mapping[str, str] | None = None,
     *,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     need_loss: bool = True,
     need_sizes: bool = True,
+    inputs: Collection[str] = (),
     allow_empty: bool = False,
 ) -> Runs:
-    """Read runs from a path, a study's folder, a data frame, a dict of arrays or a Runs.
+    """Read runs from a file, a folder, a study, a data frame, arrays, a Runs, or a list of those.
 
-    `columns` maps a role to its column's name, or to "" to ignore the role. Rows without a usable
-    loss are counted in `set_aside`. With `need_loss=False` every row is kept, in order, and one
-    without a size is an error. `allow_empty` accepts a source that has no usable row.
+    `columns` maps a role to its column's name, or to "" to ignore the role. `where` holds
+    conditions such as "corpus=c4". Rows along one run count as its last, unless `checkpoints` is
+    "all". Rows without a usable loss are counted in `set_aside`.
+
+    With `need_loss=False` every row is kept, in order, and one without a size is an error. With
+    `need_sizes=False`, sizes that the table does not have are NaN; `inputs` names columns that the
+    caller will use in their place. `allow_empty` accepts a source that has no usable row.
     """
-    with _naming(source):
-        rows = _read(source, columns, need_loss)
-        runs = rows.finished() if need_loss else rows.table
-        if not len(runs) and not allow_empty:
-            reasons = ", ".join(f"{count} {reason}" for reason, count in runs.set_aside.items())
+    request = Request(Where(where), checkpoints, need_loss, need_sizes, inputs)
+    runs = _load(source, Roles(columns), request)[0]
+    if not len(runs) and not allow_empty:
+        reasons = listed([f"{count} {reason}" for reason, count in runs.set_aside.items()])
+        with _naming(source):
             raise InputError(
                 f"it has no usable runs (set aside: {reasons})." if reasons else "it has no runs."
             )
-        return runs
+    return runs
 
 
 def load_progress(
     source: Any,
     columns: Mapping[str, str] | None = None,
     *,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     need_sizes: bool = True,
+    inputs: Collection[str] = (),
 ) -> tuple[Runs, Runs]:
     """The finished runs, and those still to finish or with a blank loss. Either may be empty."""
-    with _naming(source):
-        rows = _read(source, columns, need_loss=True)
-    waiting = rows.table.take(rows.pending)
-    return rows.finished(), replace(waiting, loss=np.full(len(waiting), np.nan), set_aside={})
+    request = Request(Where(where), checkpoints, True, need_sizes, inputs)
+    return _load(source, Roles(columns), request)
 
 
-@dataclass(frozen=True)
-class _Rows:
-    table: Runs
-    usable: Mask
-    pending: Mask
+@dataclass
+class _Seen:
+    """What is known of the sheets so far, for the checks that span them."""
 
-    def finished(self) -> Runs:
-        return self.table if self.usable.all() else self.table.take(self.usable)
+    listing: str = ""
+    chosen: set[str] = field(default_factory=set)
+    losses: dict[Any, str] = field(default_factory=dict)
+    has_loss: bool = False
+    passed_over: bool = False
+
+    def add(self, sheet: Sheet) -> None:
+        self.listing = self.listing or sheet.listing()
+        for column in sheet.columns.values():
+            self.chosen |= {role for role, match in column.matches.items() if match.chosen}
+        self.has_loss |= bool(sheet.named("loss") or "status" in sheet.used or not sheet.length)
+        if "loss" in sheet.used and (used := sheet.used["loss"][0]).has_numbers:
+            rank = standing(used.name)
+            # `val_loss` and `eval/loss` are one thing, but `val_bpb` and `val_bpc` are not.
+            self.losses[rank if rank < (NAMED_VALIDATION, 0) and not rank[1] else used.name] = (
+                used.name
+            )
+            self.passed_over |= any(c.name == "loss" != used.name for c in sheet.candidates("loss"))
+
+    def check(self, roles: Roles, need_loss: bool) -> None:
+        for role, name in roles.chosen.items():
+            if name and role not in self.chosen:
+                raise InputError(f"there is no column {name!r} for {role}; {self.listing}.")
+        if need_loss and not self.has_loss:
+            raise InputError(f"no column is the loss, so add --column loss=NAME; {self.listing}.")
+        # `suggest` calls the loss `loss`, whatever the table that it is appended to calls it.
+        names = sorted(name for name in self.losses.values() if name != "loss" or self.passed_over)
+        if need_loss and len(names) > 1:
+            raise InputError(
+                f"its tables have different losses ({listed(list(map(repr, names)))}); give them "
+                "one name, or choose one with --column loss=NAME."
+            )
+
+
+def _load(source: Any, roles: Roles, request: Request) -> tuple[Runs, Runs]:
+    if request.checkpoints not in ("last", "all"):
+        raise InputError(f"checkpoints must be 'last' or 'all', not {request.checkpoints!r}.")
+    sources, seen, parts, rows = _sources(source), _Seen(), list[Part](), 0
+    with np.errstate(all="ignore"):
+        for label, each in sources:
+            with _naming(each):
+                for part in _parts(each, label, roles, request, seen):
+                    check_rows(rows := rows + len(part.finished))
+                    parts.append(part)
+        with _naming(source):
+            if seen.listing:
+                seen.check(roles, request.need_loss)
+            request.where.check()
+            runs = Runs.join([part.finished for part in parts]) if parts[1:] else parts[0].finished
+            waiting = Runs.join([part.waiting for part in parts])
+            runs = _with_logs(runs, [part for part in parts if part.logs])
+            del parts
+            if request.need_loss:
+                runs = runs.without(~np.isfinite(runs.loss), "NaN or infinite loss")
+                runs = runs.without(_strays(runs), "loss not positive")
+                runs = runs.without(~sized(runs), "no size")
+            if request.where:
+                runs = replace(runs, read={**runs.read, "where": str(request.where)})
+            if seen.listing and len(runs):
+                check_units(runs, roles)
+                if request.need_loss:
+                    check_direction(runs)
+                runs = replace(runs, warnings=(*runs.warnings, *doubts(runs)))
+            elif seen.listing and len(waiting):
+                check_units(waiting, roles)
+    return runs, waiting
+
+
+def _sources(source: Any) -> list[tuple[str, Any]]:
+    """Each table or study, with the name that tells it from the others if there are any."""
+    several = isinstance(source, list | tuple) and source and not _is_record(source[0])
+    found: list[Any] = []
+    for each in source if several else [source]:
+        if not _is_path(each):
+            found.append(each)
+            continue
+        path = Path(os.path.expanduser(each))  # noqa: PTH111 (it never raises)
+        if os.path.isdir(path) and not _is_study(path):  # noqa: PTH112 (nor does this)
+            found += files_in(path)
+        else:
+            found.append(path)
+    # A file that is named twice is read once.
+    found = list(
+        {os.path.realpath(e) if _is_path(e) else n: e for n, e in enumerate(found)}.values()
+    )
+    if len(found) == 1 and (several or not _is_path(source) or not os.path.isdir(source)):  # noqa: PTH112
+        return [("", found[0])]
+    names = [each.name if _is_path(each) else f"table {n}" for n, each in enumerate(found, 1)]
+    if len(set(names)) < len(names):
+        names = [str(e) if _is_path(e) else name for name, e in zip(names, found, strict=True)]
+    return list(zip(names if names[1:] else [""], found, strict=True))
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _is_study(folder: Path) -> bool:
+    return (folder / "ledger.sqlite").exists()
+
+
+def _is_record(item: Any) -> bool:
+    """Whether an item of a list is one run, as opposed to a table of them."""
+    if isinstance(item, Mapping):
+        return not all(isinstance(cell, list | tuple | np.ndarray) for cell in item.values())
+    return not (_is_path(item) or isinstance(item, Runs) or hasattr(item, "columns"))
 
 
 @contextmanager
 def _naming(source: Any) -> Iterator[None]:
     """Begin every message with what was being read."""
-    if isinstance(source, list | tuple) and len(source) == 1:
-        source = source[0]
-    name = source if isinstance(source, str | os.PathLike) else "the table"
+    items = source if isinstance(source, list | tuple) else [source]
+    name = listed(items, 2) if items and all(map(_is_path, items)) else "the table"
     try:
         yield
     except InputError as error:
         raise InputError(f"Cannot use {name}: {error}") from None
     except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+        raise InputError(f"Cannot read {name}: {error.strerror or 'it is damaged'}.") from None
 
 
-def _read(source: Any, columns: Mapping[str, str] | None, need_loss: bool) -> _Rows:
-    roles, skipped = Roles(columns), Counter[str]()
+def _parts(source: Any, label: str, roles: Roles, request: Request, seen: _Seen) -> Iterator[Part]:
+    if _is_path(source) and source.is_dir():
+        source = _study(source, request.need_loss)
     if isinstance(source, Runs):
-        return _from_table(source, need_loss)
-    if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
-        parts = [_read(path, columns, need_loss) for path in source]
-        return _Rows(
-            Runs.join([part.table for part in parts]),
-            np.concatenate([part.usable for part in parts]),
-            np.concatenate([part.pending for part in parts]),
-        )
-    blocks: Iterable[Block]
-    if not isinstance(source, str | os.PathLike):
-        blocks = memory_blocks(source, roles)
-    elif (path := Path(os.path.expanduser(source))).is_dir():  # noqa: PTH111 (it never raises)
-        return _from_study(path, need_loss)
-    else:
-        blocks = file_blocks(path, roles, skipped)
-    sheets = [Sheet(part, roles) for _, part in groupby(blocks, lambda block: block.table)]
-    first, *appended = sheets or [Sheet((), roles)]
-    for role, name in roles.chosen.items():
-        if name and not first.is_nameless and not any(s.has_choice(role) for s in sheets):
-            raise InputError(f"there is no column {name!r} for {role}; {first.listing()}.")
-    if not need_loss and skipped[CUT_OFF]:
-        raise InputError("one of its lines is cut off.")
-    rows = _from_sheet(first, skipped, need_loss)
-    return _appended(rows, first, appended, need_loss) if appended else rows
-
-
-def _appended(rows: _Rows, first: Sheet, others: list[Sheet], need_loss: bool) -> _Rows:
-    """Tables that follow the first, under their own column names."""
-    parts = [rows, *(_from_sheet(sheet, Counter(), need_loss) for sheet in others)]
-    check_rows(sum(len(part.table) for part in parts))
-    losses = {s.name("loss") for s in (first, *others) if s.has("loss") and s.length} - {"loss"}
-    if need_loss and len(losses) > 1:
-        names = ", ".join(map(repr, sorted(losses)))
-        raise InputError(f"its tables have different losses ({names}); give them one name.")
-    counts = sum((Counter(part.table.set_aside) for part in parts), Counter[str]())
-    return _Rows(
-        replace(Runs.join([part.table for part in parts]), set_aside=dict(counts)),
-        np.concatenate([part.usable for part in parts]),
-        np.concatenate([part.pending for part in parts]),
+        yield _from_table(source.with_columns(file=label) if label else source, request)
+        return
+    skipped: Skipped = {}
+    blocks = (
+        file_blocks(source, roles, skipped) if _is_path(source) else memory_blocks(source, roles)
     )
+    sheets = [
+        Sheet(_labelled(part, label), roles, label)
+        for _, part in groupby(map(expand_cells, blocks), lambda block: block.table)
+    ]
+    if not request.need_loss and CUT_OFF in skipped:
+        raise InputError(f"line {skipped[CUT_OFF][0]} is cut off.")
+    for sheet in filter(lambda sheet: sheet.columns, sheets):
+        if sheet.length or not any(map(sheet.named, (*SIZES, "d_model"))):
+            yield interpret(sheet, request, one_of_several=bool(label or "sheet" in sheet.columns))
+        seen.add(sheet)
+    if skipped or not any(sheet.length for sheet in sheets):
+        lead = (f"{label} line".strip(),)
+        empty = Runs.from_configs([])
+        at = {reason: str(Places(lead, np.array(lines))) for reason, lines in skipped.items()}
+        counts = {reason: len(lines) for reason, lines in skipped.items()}
+        yield Part(replace(empty, set_aside=counts, set_aside_at=at), empty)
 
 
-def _from_study(folder: Path, need_loss: bool) -> _Rows:
+def _labelled(blocks: Iterable[Block], label: str) -> Iterator[Block]:
+    """Add the file's name, and give each run of a W&B chart its own rows."""
+    for block in blocks:
+        columns = dict(block.columns)
+        if label:
+            columns.setdefault("file", [label] * len(block.places))
+        runs: dict[str, dict[str, Sequence[Any]]] = {}
+        if any(re.search(r" - .*__MIN$", name) for name in columns):
+            for name in [name for name in columns if " - " in name]:
+                run, _, metric = name.rpartition(" - ")
+                cells = columns.pop(name)
+                if not metric.endswith(("__MIN", "__MAX")):
+                    runs.setdefault(run, {"run": [run] * len(cells)})[metric] = cells
+        for own in runs.values() or [{}]:
+            yield replace(block, columns=columns | own)
+
+
+def _study(folder: Path, need_loss: bool) -> Runs:
     from scaling.study.ledger import read_study
 
     records = read_study(folder).runs
     done = Runs.from_records(records)
     waiting = Runs.from_configs([run.config for run in records if run.status.pending])
-    table = Runs.join([done, waiting]) if need_loss and len(waiting) else done
-    pending = np.isnan(table.loss)
-    return _Rows(replace(table, set_aside=done.set_aside), ~pending, pending)
+    return Runs.join([done, waiting]) if need_loss and len(waiting) else done
 
 
-def _from_table(table: Runs, need_loss: bool) -> _Rows:
-    sized = _positive(table.parameters) & _positive(table.tokens) & _positive(table.flops)
-    if not need_loss and not sized.all():
-        raise InputError(f"row {sized.argmin() + 1} has no positive size.")
-    faults = {BLANK: np.isnan(table.loss)}
-    return _sort(table, sized, faults if need_loss else None, Counter(table.set_aside))
+def _from_table(table: Runs, request: Request) -> Part:
+    if request.need_sizes and len(table) and sum(np.isnan(table[r]).all() for r in SIZES):
+        raise InputError("it needs parameters, tokens and FLOPs.")
+    if not request.need_loss and not (complete := sized(table)).all():
+        raise InputError(f"row {complete.argmin() + 1} has no positive size.")
+    faults = {BLANK: np.isnan(table.loss)} if request.need_loss else {}
+    return divide(table, request.where.keep(table, {}), faults)
 
 
-def _from_sheet(sheet: Sheet, skipped: Counter[str], need_loss: bool) -> _Rows:
-    if not sheet.length and (sheet.is_nameless or any(map(sheet.has, (*SIZES, "d_model")))):
-        return _from_table(replace(Runs.from_configs([]), set_aside=skipped), need_loss)
-    optional: dict[str, Any] = {
-        role: np.where(_positive(values), values, np.nan)
-        for role in (*OPTIONAL, "steps")
-        if (values := sheet.pick(role)) is not None
-    }
-    parameters, tokens, flops = _sizes(sheet, optional)
-    optional.pop("steps", None)
-    loss = sheet.pick("loss", needed=need_loss)
-    status = sheet.pick("status")
-    if need_loss and not sheet.has("loss") and status is None:
-        raise InputError(f"no column is the loss, so add --column loss=NAME; {sheet.listing()}.")
-    loss = np.full(sheet.length, np.nan) if loss is None else loss
-    table = Runs(parameters, tokens, flops, loss, held_out=sheet.pick("split"), **optional)
-    sized = _positive(parameters) & _positive(tokens) & _positive(flops)
-    faults = {} if status is None else {name: status == n for n, name in enumerate(STATUSES)}
-    wanted = ~np.any(list(faults.values()), axis=0) | np.full(sheet.length, not need_loss)
-    for role in filter(sheet.has_numbers, SIZES):
-        sheet.check_readable(role, wanted & (sized | ~np.isnan(loss) | (not need_loss)))
-    if not need_loss:
-        if not sized.all():
-            place = sheet.place(int(sized.argmin()))
-            raise InputError(f"{place} needs two of parameters, tokens and FLOPs, all positive.")
-        return _sort(table, sized, None, skipped)
-    sheet.check_readable("loss", wanted & sized)
-    faults[BLANK] = np.isnan(loss) & ~sheet.filled("loss")
-    return _sort(table, sized, faults, skipped)
-
-
-def _sort(table: Runs, sized: Mask, faults: dict[str, Mask] | None, counts: Counter[str]) -> _Rows:
-    """Count each unusable row under its first fault. Without faults, every row is usable."""
-    usable, pending = np.ones(len(table), dtype=bool), np.zeros(len(table), dtype=bool)
-    if faults is not None:
-        faults = faults | {
-            "NaN or infinite loss": ~np.isfinite(table.loss),
-            "loss not positive": table.loss <= 0,
-            "no size": ~sized,
-        }
-        for reason, rows in faults.items():
-            counts[reason] += int((rows & usable).sum())
-            if reason in (UNFINISHED, BLANK):
-                pending |= rows & usable & sized
-            usable &= ~rows
-    return _Rows(replace(table, set_aside=dict(+counts)), usable, pending)
-
-
-def _sizes(sheet: Sheet, optional: Mapping[str, Array]) -> tuple[Array, Array, Array]:
-    """N, D and C of each row: as given, else from C = 6ND, else from the shape or the steps."""
-    blank = np.full(sheet.length, np.nan)
-    n, d = (sheet.pick(role, needed=True) for role in SIZES[:2])
-    c = sheet.pick("flops", needed=n is None or d is None)
-    if n is not None and d is not None and c is not None and sheet.is_last_resort("flops"):
-        c = None  # A bare `budget` is only the nominal level, and the real compute is known.
-    width, depth, steps, batch, length = (
-        optional.get(role, blank)
-        for role in ("d_model", "num_layers", "steps", "batch_size", "seq_len")
-    )
-    with np.errstate(all="ignore"):
-        from_shape, from_steps = transformer_parameters(width, depth), steps * batch * length
-        known = [
-            role
-            for role, given, implied in zip(
-                SIZES, (n, d, c), (from_shape, from_steps, blank), strict=True
-            )
-            if given is not None or not np.isnan(implied).all()
-        ]
-        n, d, c = (blank if column is None else column for column in (n, d, c))
-        if len(known) < 2:
-            for role in SIZES:
-                sheet.check_readable(role, np.ones(sheet.length, dtype=bool))
-            missing = next(role for role in SIZES if role not in known)
-            raise InputError(
-                f"it needs numbers for two of parameters, tokens and FLOPs, and has "
-                f"{f'only {known[0]}' if known else 'none'}, so add --column {missing}=NAME; "
-                f"{sheet.listing()}."
-            )
-        _check_units(sheet, c / (FLOPS_PER_PARAMETER_TOKEN * n * d))
-        n = _fill(n, c / (FLOPS_PER_PARAMETER_TOKEN * d), from_shape)
-        d = _fill(d, c / (FLOPS_PER_PARAMETER_TOKEN * n), from_steps)
-        n = _fill(n, c / (FLOPS_PER_PARAMETER_TOKEN * d))
-        return n, d, _fill(c, FLOPS_PER_PARAMETER_TOKEN * n * d)
-
-
-def _check_units(sheet: Sheet, ratios: Array) -> None:
-    ratios = np.sort(ratios[_positive(ratios)])
-    if len(ratios) and not 1 / UNIT_SLIP < (ratio := ratios[len(ratios) // 2]) < UNIT_SLIP:
-        n, d, c = map(sheet.name, SIZES)
+def _with_logs(runs: Runs, parts: list[Part]) -> Runs:
+    """Say which rows were taken for checkpoints."""
+    if not parts:
+        return runs
+    logs = [part.logs for part in parts if part.logs]
+    rows, count = sum(part.rows for part in parts), sum(len(part.finished) for part in parts)
+    evidence = listed(list(dict.fromkeys(each.evidence for each in logs)), 2)
+    read = {**runs.read, "checkpoints": f"the last of {count:,} runs in {rows:,} rows, {evidence}"}
+    if all(each.named for each in logs):
+        return replace(runs, read=read)
+    guess = f"rows look like checkpoints along {count:,} runs ({evidence})"
+    if len(runs) and np.ptp(runs.tokens) < 0.05 * runs.tokens[0]:
         raise InputError(
-            f"{c!r} is {ratio:.2g} times 6 × {n!r} × {d!r}, so put the missing unit in the header, "
-            "as in 'params (M)', or ignore the compute with --column flops=."
+            f"its {rows:,} {guess}, which all end at {format_count(runs.tokens[0])} tokens and so "
+            "cannot show what more tokens give. Add runs of other lengths, or --checkpoints all "
+            "if each row had its own full learning-rate schedule."
         )
+    warning = f"The {rows:,} {guess}, so only each run's last counts; --checkpoints all keeps all."
+    return replace(runs, read=read, warnings=(*runs.warnings, warning))
 
 
-def _fill(values: Array, *fallbacks: Array) -> Array:
-    for fallback in fallbacks:
-        values = np.where(np.isnan(values), fallback, values)
-    return values
-
-
-def _positive(values: Array) -> Mask:
-    return np.isfinite(values) & (values > 0)
+def _strays(runs: Runs) -> Mask:
+    """Losses that mark a failure, as 0 and -1 do, unless negative losses are the table's scale."""
+    negative = np.unique(runs.loss[runs.loss < 0])
+    return runs.loss == 0 if (negative % 1 != 0).sum() >= 3 else runs.loss <= 0

@@ -1,190 +1,228 @@
-"""From blocks of raw cells to one column of numbers for each role."""
+"""One table's columns as numbers or labels, and the choice of a column for each role."""
 
 from __future__ import annotations
 
 import re
 import shlex
+from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scaling.errors import InputError
-from scaling.runs.cells import decimal_marks, is_ambiguous, is_blank, to_numbers
-from scaling.runs.roles import NAMES, TEXT_ROLES, Match, Roles
-from scaling.runs.sources import Block, check_rows
-from scaling.runs.table import Array, Mask
+from scaling.runs import cells as read
+from scaling.runs.blocks import Block, check_rows
+from scaling.runs.places import Places, listed
+from scaling.runs.roles import TEXT_ROLES, Match, Roles
+from scaling.runs.table import Array, Mask, as_labels, concatenate
 
-UNFINISHED = "unfinished"
-STATUSES = {
-    UNFINISHED: r"queued|running|pending|submitted|in.progress|todo",
-    "timeout": r"time.?out|timed.out",
-    "diverged": r"diverg|nan",
-    "crashed": r"crash|oom|out.of.memory",
-    "failed": r"fail|error|kill|cancel|abort|preempt",
-}
-"""Statuses that leave no final loss. A status column holds their index here, or -1."""
-NAMES_SHOWN = 20
+NAMES_SHOWN = 12
 
 
-@dataclass
 class Column:
-    """The cells of one column, read for one role."""
+    """The cells under one header. `numbers` are scaled by the header's unit."""
 
-    name: str
-    match: Match
-    parts: list[tuple[int, Array]] = field(default_factory=list)
-    mark: str | None = None
-    filled: list[int] = field(default_factory=list)
-    """Rows that hold something other than a number, such as NaN or `diverged`."""
-    garbled: dict[int, str] = field(default_factory=dict)
-    """Those of them that look meant as a number."""
+    def __init__(self, name: str, matches: dict[str, Match]) -> None:
+        self.name, self.matches = name, matches
+        self.counts = any(role not in TEXT_ROLES for role in matches)
+        """Whether a role expects numbers here, so that one word does not make it a label."""
+        self.scale = next((match.scale for match in matches.values()), 1.0)
+        self.mark: str | None = None
+        self.filled = array("q")
+        """Rows that hold something other than a number, such as NaN or `diverged`."""
+        self.is_label = False
+        self._numbers = array("d")
+        self._texts: dict[int, NDArray[Any]] = {}
 
-    def values(self, length: int) -> Array:
-        values = np.full(length, np.nan)
-        for start, part in self.parts:
-            values[start : start + len(part)] = part
-        return values
+    def add(self, cells: Sequence[Any], start: int, mark: str) -> None:
+        texts = None
+        if self.is_label and not self.counts:
+            self._texts[start] = read.to_labels(read.to_texts(cells))
+            return
+        if (values := read.plain_numbers(cells, mark)) is not None:
+            with np.errstate(over="ignore"):
+                values *= self.scale
+        else:
+            texts = read.to_texts(cells)
+            # Cells that were numbers already have a point, whatever the table's text has.
+            mark = (
+                "." if any(isinstance(cell, float) and cell % 1 > 0 for cell in cells[:9]) else mark
+            )
+            known = dict.fromkeys(texts, np.nan)
+            for text in known:
+                known[text] = value = read.to_number(text, mark, self.scale)
+                if value != value and not read.MISSING.fullmatch(text):
+                    self.is_label = True
+                    if not self.counts:
+                        self.add(cells, start, mark)
+                        return
+            values = np.array([known[text] for text in texts])
+        gaps = np.flatnonzero(np.isnan(values)).tolist()
+        odd = [row for row in gaps if cells[row] is not None and str(cells[row]).strip()]
+        self.filled.extend(start + row for row in odd)
+        if texts and odd:
+            self._texts[start] = read.to_labels(texts)
+        self._pad(start)
+        self._numbers.frombytes(values.tobytes())
+
+    def finish(self, length: int) -> None:
+        self.length = length
+        self.numbers: Array = np.broadcast_to(np.nan, length)
+        if self._numbers:
+            self._pad(length)
+            self.numbers = np.frombuffer(self._numbers)
+        self.has_numbers = not np.isnan(self.numbers).all()
+
+    def _pad(self, length: int) -> None:
+        self._numbers.frombytes(np.full(length - len(self._numbers), np.nan).tobytes())
+
+    def values(self) -> NDArray[Any]:
+        """The column as it was written: labels, or numbers in the header's unit."""
+        if not (self.is_label or (self._texts and not self.has_numbers)):
+            return self.numbers if self.scale == 1 else self.numbers / self.scale
+        if len(self._texts) > 1 or len(self._texts.get(0, ())) < self.length:
+            parts, end = [], 0
+            for start, texts in (*self._texts.items(), (self.length, np.array([], dtype=str))):
+                if start > end:
+                    parts.append(as_labels(self.numbers[end:start] / self.scale))
+                parts.append(texts)
+                end = start + len(texts)
+            self._texts = {0: concatenate(parts, list(map(len, parts)))}
+        return self._texts[0]
 
 
 class Sheet:
-    """Every column that could play a role, and the choice among them."""
+    """Every column of a table, and a record of how they were used."""
 
-    def __init__(self, blocks: Iterable[Block], roles: Roles) -> None:
-        self._roles, self._names = roles, dict[str, None]()
-        self._columns: dict[str, dict[str, Column]] = {}
-        self._used: dict[str, list[Column]] = {}
-        self._places: list[Any] = []
-        self._counted_in, self.length = "line", 0
+    def __init__(self, blocks: Iterable[Block], roles: Roles, source: str = "") -> None:
+        self.roles, self.length = roles, 0
+        self.columns: dict[str, Column] = {}
+        self.used: dict[str, list[Column]] = {}
+        self.read: dict[str, str] = {}
+        self.warnings: list[str] = []
+        lines, counted_in = array("q"), "line"
         for block in blocks:
             check_rows(self.length + len(block.places))
             self._add(block)
+            lines.extend(block.places)
+            counted_in = block.counted_in
+        for column in self.columns.values():
+            column.finish(self.length)
+        self.places = Places((f"{source} {counted_in}".strip(),), np.array(lines, dtype=np.int64))
 
-    @property
-    def is_nameless(self) -> bool:
-        return not self._names
+    def named(self, role: str) -> list[Column]:
+        """The columns whose names fit a role, best first."""
+        fitting = (column for column in self.columns.values() if role in column.matches)
+        return sorted(fitting, key=lambda column: column.matches[role].rank)
 
-    def has(self, role: str) -> bool:
-        return role in self._columns
-
-    def has_choice(self, role: str) -> bool:
-        """Whether the column that the user named for the role is here."""
-        return any(not column.match.rank[0] for column in self._columns.get(role, {}).values())
-
-    def has_numbers(self, role: str) -> bool:
-        """Whether the picked column holds any; `model_size` may hold only labels."""
-        return any(not np.isnan(part).all() for c in self._used[role] for _, part in c.parts)
-
-    def is_last_resort(self, role: str) -> bool:
-        """Whether the picked column has the weakest of the role's names."""
-        return self._used[role][0].match.rank[0] == len(NAMES[role]) - 1
-
-    def name(self, role: str) -> str:
-        return self._used[role][0].name
-
-    def place(self, row: int) -> str:
-        return f"{self._counted_in} {np.concatenate(self._places)[row]}"
-
-    def listing(self) -> str:
-        # Quotes and braces mean JSON that was taken for a header, which may hold a key.
-        names = [repr(name[:40]) for name in self._names if not re.search(r'["{}]', name)]
-        more = ", ..." if len(names) > NAMES_SHOWN else ""
-        return f"the columns are {', '.join(names[:NAMES_SHOWN]) or 'unnamed'}{more}"
+    def candidates(self, role: str) -> list[Column]:
+        """Those that hold numbers; `model_size` may hold only labels."""
+        return [column for column in self.named(role) if column.has_numbers]
 
     def pick(self, role: str, *, needed: bool = False) -> Array | None:
         """The best-named column that holds numbers. Rivals that disagree are an error if needed."""
-        read = [(c, c.values(self.length)) for c in self._columns.get(role, {}).values()]
-        filled = [(c, values) for c, values in read if not np.isnan(values).all()]
-        # A loss that is still blank must not be replaced by some weakly named column.
-        best = min((c.match.rank[0] for c, _ in (read if role == "loss" else filled)), default=0)
-        rivals = [(c, values) for c, values in filled if c.match.rank[0] == best]
-        if rivals and (role != "loss" or role in self._roles.chosen):
-            nearest = min(c.match.rank for c, _ in rivals)
-            rivals = [(c, values) for c, values in rivals if c.match.rank == nearest]
-        self._used[role] = [c for c, _ in rivals or read]
-        if not rivals:
+        if not (columns := self.candidates(role)):
             return None
-        merged = rivals[0][1]
-        for _, values in rivals[1:]:
-            both = ~np.isnan(merged) & ~np.isnan(values)
-            agree = np.allclose(merged[both], values[both], rtol=1e-6, atol=0)
+        best = columns[0].matches[role].rank
+        return self.use(role, [c for c in columns if c.matches[role].rank == best], needed=needed)
+
+    def use(self, role: str, rivals: Sequence[Column], *, needed: bool = False) -> Array | None:
+        """Give a role to columns, if they agree."""
+        merged = rivals[0].numbers
+        for column in rivals[1:]:
+            both = ~np.isnan(merged) & ~np.isnan(column.numbers)
+            agree = np.allclose(merged[both], column.numbers[both], rtol=1e-6, atol=0)
             if not agree or (role == "loss" and not both.any()):
                 if needed:
-                    raise _ambiguity(role, [c.name for c, _ in rivals])
+                    raise _ambiguity(role, [column.name for column in rivals])
                 return None
-            merged = np.where(np.isnan(merged), values, merged)
+            merged = np.where(np.isnan(merged), column.numbers, merged)
+        self.used[role], self.read[role] = list(rivals), rivals[0].name
         return merged
+
+    def drop(self, *roles: str) -> None:
+        """Take back columns that were picked and then not needed."""
+        for role in roles:
+            self.used.pop(role, None)
+            self.read.pop(role, None)
+
+    def name(self, role: str) -> str:
+        return self.used[role][0].name
+
+    def tier(self, role: str) -> int:
+        """Which of the role's patterns the picked column matched; -1 if the user chose it."""
+        return self.used[role][0].matches[role].rank[0]
+
+    def unused(self) -> list[Column]:
+        taken = {column.name for columns in self.used.values() for column in columns}
+        return [column for column in self.columns.values() if column.name not in taken]
+
+    def place(self, row: int) -> str:
+        return f"{self.places.sources[0].rpartition(' ')[2]} {self.places.codes[row]}"
+
+    def listing(self) -> str:
+        # Quotes and braces mean JSON that was taken for a header, which may hold a key.
+        names = [repr(name[:30]) for name in self.columns if not re.search(r'["{}]', name)]
+        return f"the columns are {listed(names, NAMES_SHOWN) or 'unnamed'}"
 
     def filled(self, role: str) -> Mask:
         """Rows where the picked column holds something that is not a number."""
         mask = np.zeros(self.length, dtype=bool)
-        for column in self._used[role]:
-            mask[column.filled] = True
+        for column in self.used.get(role, ()):
+            mask[np.array(column.filled, dtype=int)] = True
         return mask
 
-    def check_readable(self, role: str, rows: Mask) -> None:
+    def check_readable(self, columns: Iterable[Column], rows: Mask) -> None:
         """Refuse a mistyped number in these rows, which would otherwise lose a run."""
-        for column in self._used.get(role, ()):
-            for row, text in column.garbled.items():
-                if rows[row]:
+        for column in columns:
+            for row in column.filled if column.is_label else ():
+                if not (rows[row] and np.isnan(column.numbers[row])):
+                    continue
+                if re.match(r"(?i)(?!#|err:).*\d", text := str(column.values()[row])):
                     raise InputError(
-                        f"{self.place(row)} has {text!r} under {column.name!r}, which is not a "
-                        "number such as 3.25, 6e18 or 70B."
+                        f"{self.place(row)} has {text[:40]!r} under {column.name!r}, which is not "
+                        "a number such as 3.25, 6e18 or 70B."
                     )
 
     def _add(self, block: Block) -> None:
-        self._names |= dict.fromkeys(block.columns)
-        self._places.append(np.array(block.places, dtype=int))
-        self._counted_in = block.counted_in
-        numeric: list[tuple[Column, Sequence[Any]]] = []
+        if self.length and not block.places:
+            return
         for name, cells in block.columns.items():
-            for role, match in self._roles.of(name).items():
-                column = self._columns.setdefault(role, {}).setdefault(name, Column(name, match))
-                if role in TEXT_ROLES:
-                    column.parts.append((self.length, _codes(role, cells)))
-                    continue
-                numeric.append((column, cells))
-                if column.mark is None and (self.length == 0 or "," in str(cells)):
-                    marks = decimal_marks(cells, small=role in ("loss", "learning_rate"))
+            if name not in self.columns:
+                self.columns[name] = Column(name, self.roles.of(name))
+            column = self.columns[name]
+            if column.mark is None and isinstance(next(iter(cells), None), str):
+                texts = read.to_texts(cells)
+                if (column.counts and not self.length) or "," in "".join(texts):
+                    small = not column.matches.keys().isdisjoint(("loss", "learning_rate"))
+                    marks = read.decimal_marks(texts, small=small)
                     column.mark = marks.pop() if len(marks) == 1 else None
-        marks = {column.mark for column, _ in numeric if column.mark}
-        for column, cells in numeric:
-            if not marks and column.match.scale != 1:
-                self._refuse_ambiguous(column, cells)
-            self._read(column, cells, column.mark or ("," if marks == {","} else "."))
+        marks = {c.mark for c in self.columns.values() if c.mark and c.counts}
+        for name, cells in block.columns.items():
+            column = self.columns[name]
+            if not marks and column.scale != 1:
+                self._refuse_ambiguous(column, cells, block)
+            if len(cells):
+                column.add(cells, self.length, column.mark or ("," if marks == {","} else "."))
         self.length += len(block.places)
 
-    def _refuse_ambiguous(self, column: Column, cells: Sequence[Any]) -> None:
-        for row, cell in enumerate(cells, self.length):
-            if is_ambiguous(cell):
+    def _refuse_ambiguous(self, column: Column, cells: Sequence[Any], block: Block) -> None:
+        for place, cell in zip(block.places, cells, strict=True):
+            if read.is_ambiguous(cell):
                 raise InputError(
-                    f"the comma in {cell!r} ({self.place(row)}, {column.name!r}) could mark "
-                    "decimals or thousands; write the number without it."
+                    f"the comma in {cell!r} ({block.counted_in} {place}, {column.name!r}) could "
+                    "mark decimals or thousands; write the number without it."
                 )
 
-    def _read(self, column: Column, cells: Sequence[Any], mark: str) -> None:
-        values = to_numbers(cells, mark, column.match.scale)
-        column.parts.append((self.length, values))
-        for row in np.flatnonzero(np.isnan(values)).tolist():
-            if not is_blank(cell := cells[row]):
-                column.filled.append(self.length + row)
-                if isinstance(cell, str) and re.match(r"(?!#|err:).*\d", cell, re.IGNORECASE):
-                    column.garbled[self.length + row] = cell[:40]
 
-
-def _codes(role: str, cells: Sequence[Any]) -> Array:
-    def code(text: str) -> int:
-        if role == "split":
-            return text == "test"
-        return next((n for n, words in enumerate(STATUSES.values()) if re.match(words, text)), -1)
-
-    texts = list(map(str, cells))
-    codes = {text: code(text.strip().lower()) for text in set(texts)}
-    return np.array([codes[text] for text in texts], dtype=float)
+def option(role: str, name: str) -> str:
+    """The option that chooses a column, ready to paste."""
+    return f"--column {shlex.quote(f'{role}={name}')}"
 
 
 def _ambiguity(role: str, names: list[str]) -> InputError:
-    options = " or ".join(f"--column {shlex.quote(f'{role}={n}')}" for n in names[:NAMES_SHOWN])
-    listed = ", ".join(map(repr, names[:NAMES_SHOWN]))
-    return InputError(f"{len(names)} columns could be the {role} ({listed}); add {options}.")
+    options = " or ".join(option(role, name) for name in names[:2])
+    shown = listed([repr(name[:60]) for name in names], last=", ")
+    return InputError(f"{len(names)} columns could be the {role} ({shown}); add {options}.")

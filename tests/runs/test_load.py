@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from scaling.errors import InputError
-from scaling.runs import sources
+from scaling.runs import blocks, delimited, nested
 from scaling.runs.load import load_progress, load_runs
 
 N, D, LOSS = [125e6, 1.3e9, 70e9], [2.5e9, 26e9, 1.4e12], [3.125, 2.5, 1.95]
@@ -93,7 +93,13 @@ def test_frames_and_arrays_give_the_clean_table():
         assert_clean(load_runs(load_runs(source)))
 
 
-@given(st.lists(st.tuples(*[st.floats(1e-3, 1e15)] * 3), min_size=1), st.sampled_from(",;\t"))
+SIZE = st.floats(1e6, 1e15)
+
+
+@given(
+    st.lists(st.tuples(SIZE, SIZE, st.floats(1e-3, 9)), min_size=1, max_size=7),
+    st.sampled_from(",;\t"),
+)
 def test_any_numbers_survive_any_dialect(tmp_path_factory, rows, delimiter):
     text = "\n".join(delimiter.join(map(str, row)) for row in [("N", "D", "loss"), *rows])
     path = tmp_path_factory.mktemp("any") / "runs.csv"
@@ -124,7 +130,8 @@ def test_published_files_hold_the_clean_tables(data, name):
     shared = [column for column in saved.columns() if column in clean.columns()]
     ours, theirs = (np.array([runs.columns()[c] for c in shared]).T for runs in (saved, clean))
     assert all(np.isclose(ours, row, rtol=1e-6, atol=0).all(axis=1).any() for row in theirs[::5])
-    assert set(saved.columns()) <= set(clean.columns())
+    assert set(saved.columns()) - set(saved.extra) <= set(clean.columns())
+    assert saved.warnings == clean.warnings == ()
 
 
 def test_the_services_own_records_load(data):
@@ -216,7 +223,7 @@ def test_an_empty_file_is_refused_unless_allowed(save, text):
         ("N,D,loss,loss\n1,1,2,3\n", r"'loss=loss \(2\)'"),
         ('[{"N": 1,\n"D": }]', "not valid JSON .* line 2"),
         (LINES + '{"N": 1 "D": 2}\n', "not valid JSON Lines .* line 4"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"\x89PNG\0\0\0\rIHDR", "not a table"),
     ],
 )
 def test_a_refusal_names_the_cause(save, text, message):
@@ -262,13 +269,14 @@ def test_the_key_in_a_cache_reaches_no_error(save, start, columns):
 
 
 def test_rows_and_bytes_are_limited(save, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK", 2)
-    monkeypatch.setattr(sources, "MAX_ROWS", 3)
+    monkeypatch.setattr(delimited, "BLOCK", 2)
+    monkeypatch.setattr(nested, "BLOCK", 2)
+    monkeypatch.setattr(blocks, "MAX_ROWS", 3)
     assert_clean(load_runs(save(CLEAN)))
     for text in CLEAN + ROWS, LINES * 2, json.dumps(RECORDS * 2):
         with pytest.raises(InputError, match="more than 3 rows"):
             load_runs(save(text))
     with (path := save(CLEAN)).open("r+b") as file:
-        file.truncate(sources.MAX_BYTES + 1)
+        file.truncate(blocks.MAX_BYTES + 1)
     with pytest.raises(InputError, match="larger than 500 MB"):
         load_runs(path)
