@@ -5,6 +5,9 @@ import pytest
 from scaling.services.trainer import open_trainer
 from tests.trainer.lab import AMOUNTS, PRELUDE, SPACE
 
+collect_ignore = ["slurm"]
+"""Those tests start daemons, and run only when they are named: `tox -e slurm`."""
+
 
 @pytest.fixture
 def trainer(tmp_path):

@@ -45,9 +45,9 @@ def starts(folder):
     return sorted(map(int, (folder / "starts").read_text().split()))
 
 
-def until(condition):
-    for _ in range(3000):
+def until(condition, pause=0.01):
+    for _ in range(round(60 / pause)):
         if condition():
             return
-        time.sleep(0.01)
+        time.sleep(pause)
     pytest.fail("it never happened")

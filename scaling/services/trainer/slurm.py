@@ -26,7 +26,7 @@ OVER = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "DEADLIN
 EVICTED = {"PREEMPTED", "NODE_FAIL", "BOOT_FAIL"}
 HOPELESS = re.compile(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid|launch.failed")
 """Reasons for which a pending job will never start."""
-UNUSABLE = re.compile(r"down|drain|drng|fail|inact|\*$")
+UNUSABLE = re.compile(r"down|drain|drng|fail|inact")
 FIRST_POLL, LAST_POLL = 0.5, 30.0
 """Seconds between questions to the controller, which grow while nothing changes."""
 NO_ANSWER_SECONDS = 300.0
@@ -79,7 +79,7 @@ class SlurmTrainer(CommandTrainer):
                 raise InvalidConfigError(
                     f"Cannot start sbatch ({error.strerror}), so the run was not charged."
                 ) from None
-        self._changed = time.monotonic()
+        self._queue[job_id(job)], self._changed = ["PENDING", "", ""], time.monotonic()
 
     def _look(self, job: Job) -> Ending | Run | None:
         if not (job.folder / JOB_ID).exists():  # It may have begun before [slurm] was added.
@@ -105,6 +105,8 @@ class SlurmTrainer(CommandTrainer):
             self._recall(job)
             words = f"Slurm job {number} cannot start in partition {partition} ({reason})"
             return {"state": "REFUSED", "words": words}
+        if state == "COMPLETED" and not (job.folder / ENDED).exists():
+            return None  # A network disk may be slow to show what the node wrote.
         if state in OVER | EVICTED | {"FORGOTTEN"}:
             return {"state": state, "words": f"Slurm job {number} ended as {state}"}
         return None
