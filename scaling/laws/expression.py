@@ -11,16 +11,18 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from scaling.errors import InputError
 
+_TINY = 1e-300
+"""Keeps slopes finite where a column is zero."""
 _SLOPES: dict[np.ufunc, Callable[..., tuple[Any, ...]]] = {
     np.add: lambda y, a, b: (1, 1),
     np.subtract: lambda y, a, b: (1, -1),
     np.multiply: lambda y, a, b: (b, a),
     np.divide: lambda y, a, b: (1 / b, -y / b),
-    np.power: lambda y, a, b: (b * a ** (b - 1), y * np.log(np.maximum(a, 1e-300))),
+    np.power: lambda y, a, b: (b * (a + _TINY) ** (b - 1), y * np.log(np.maximum(a, _TINY))),
     np.negative: lambda y, a: (-1,),
     np.positive: lambda y, a: (1,),
     np.square: lambda y, a: (2 * a,),
-    np.sqrt: lambda y, a: (0.5 / y,),
+    np.sqrt: lambda y, a: (0.5 / (y + _TINY),),
     np.exp: lambda y, a: (y,),
     np.expm1: lambda y, a: (y + 1,),
     np.log: lambda y, a: (1 / a,),
@@ -93,7 +95,7 @@ def quickened(expression: Expression, late: Collection[str]) -> Expression:
     def build(function: np.ufunc, *parts: Expression) -> Any:
         first, last = parts[0], parts[-1]
         if function is np.power and depends(last, late) and not depends(first, late):
-            log = np.log(first + 1e-300)
+            log = np.log(first + _TINY)
             powers[power := np.exp(last * log)] = last, log
             return power
         if function is np.divide and last in powers:

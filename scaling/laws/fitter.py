@@ -37,7 +37,8 @@ BLOCK = 100_000
 """Jacobians are worked out about this many entries at a time, which stay in cache."""
 DRAWS = 8
 """Each start is the best of this many draws."""
-ROUNDS = 4
+ROUNDS, MOST_STARTS = (1e-10, 1e-5, 1e-5, 1e-5), 64
+"""Each round's tolerance. The first is often the last, so it goes all the way."""
 AGREE = 1e-4
 """Starts whose objectives differ by less than this share have found the same minimum."""
 TIE = 0.01
@@ -89,14 +90,13 @@ class LawFit:
             return theta
         problem = _Problem(form, {**self.columns, _LOSS: self.loss}, self.penalty).thinned(SAMPLE)
         rows, start = problem.rows, self.theta[form.free]
-        # Once it has freed a large block, glibc keeps such memory, and page faults stop.
-        np.empty(3_000_000)
         for part in np.array_split(theta, 1 + count * rows // 300_000):
             size = len(part)
             picks = rng.integers(rows, size=(size, rows)) + rows * np.arange(size)[:, None]
             weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(size, rows) * 1.0
             starts = np.tile(start, (size, 1))
-            part[:, form.free] = problem.solve(starts, weights=weights, tolerance=1e-6).theta
+            found = problem.solve(starts, weights=weights, tolerance=1e-6, bend=False)
+            part[:, form.free] = found.theta
         if count and rows < len(self.loss):  # A sample scatters more than the table.
             drawn, shrink = theta[:, form.free], np.sqrt(rows / len(self.loss))
             with np.errstate(all="ignore"):
@@ -235,8 +235,9 @@ class _Problem:
 
     def solve(self, starts: Array, **options: Any) -> Solution:
         form = self.form
-        options.setdefault("penalty", self.penalty)
+        np.empty(1_500_000)  # Once it has freed a large block, glibc stops paging out small ones.
         options["block"] = 1 + BLOCK // (self.rows * starts.shape[1])
+        options = {"penalty": self.penalty, "bend": True, **options}
         return solve(self._model, starts, bounds=form.bounds, geometric=form.geometric, **options)
 
     def starts(self, count: int, rng: np.random.Generator) -> Array:
@@ -280,8 +281,9 @@ def _search(whole: _Problem) -> Array:
     hard = int(np.count_nonzero(~problem.form.linear))
     count = max(hard * hard, 2, 200 // problem.rows)
     theta, values = np.empty((0, len(problem.form.linear))), np.empty(0)
-    for _ in range(ROUNDS):
-        found = problem.solve(problem.starts(min(count, 64), rng), steps=40, tolerance=1e-5)
+    for tolerance in ROUNDS:
+        starts = problem.starts(min(count, MOST_STARTS), rng)
+        found = problem.solve(starts, steps=40, tolerance=tolerance)
         theta, values = np.concatenate([theta, found.theta]), np.append(values, found.objective)
         agreed = np.count_nonzero(values <= values.min() * (1 + AGREE) + 1e-20)
         if np.isfinite(values.min()) and agreed >= min(0.75 * len(values), 8):
@@ -290,6 +292,6 @@ def _search(whole: _Problem) -> Array:
         count, leaders = count * 3, 6
     best = theta[np.argsort(values)[:leaders]]
     if leaders > 1:
-        found = problem.solve(best, steps=300, tolerance=1e-8)
+        found = problem.solve(best, steps=150, tolerance=1e-7)
         best = found.theta[np.argsort(found.objective)[: 1 if problem is whole else 3]]
     return whole.solve(best, steps=300 if problem is whole else 100).best

@@ -126,7 +126,7 @@ class _Draft:
         varies = [not self.names[part].isdisjoint(self.law.inputs) for part in parts]
         if varies[0] or not (varies[1] or not self.names[base]):
             power = self.aim(exponent, self._draw(EXPONENTS, CONTRARY))
-            self.aim(base, None if target is None else np.abs(target) ** (1 / power))
+            self.aim(base, None if target is None else np.abs(target) ** np.reciprocal(power))
             return
         log = self._or_any(None if target is None else np.log(target), contrary=0.5)
         if self._is_open(base):

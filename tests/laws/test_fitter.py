@@ -33,6 +33,7 @@ PLAIN = {"E": 1.8, "A": 480, "B": 2100, "alpha": 0.35, "beta": 0.37}
         ("lo + up / (1 + exp(k * (x - mid)))", {"lo": 0.25, "up": 0.6, "k": 2.5, "mid": -0.7}),
         ("E + A/N^a + k * log(D / (r * N))^2", {"E": 2, "A": 90, "a": 0.25, "k": 0.01, "r": 20}),
         ("a + b * x", {"a": 0.1, "b": -3}),
+        ("E + (max(x, 0) / s)^p", {"E": 2, "s": 4, "p": 0.6}),
     ],
 )
 def test_constants_of_any_size_and_sign_are_found_without_starts(text, truth):

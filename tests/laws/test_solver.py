@@ -17,6 +17,9 @@ def location(theta):
         ({}, [20, 20]),
         ({"penalty": Penalty("huber", 0.01)}, [3, 3]),
         ({"penalty": Penalty("soft_l1", 0.01)}, [3, 3]),
+        ({"bend": True, "geometric": np.array([True])}, [20, 20]),
+        ({"weights": np.eye(5)[:2], "block": 1}, [1, 2]),
+        ({"whiten": np.array([np.diag(row) for row in np.eye(5)[2:4]])}, [3, 4]),
         ({"bounds": (0.0, 5.0)}, [5, 5]),
         ({"weights": np.eye(5)[:2]}, [1, 2]),
         ({"prior": (np.array([[2.0], [8.0]]), 1.0)}, [17, 18]),
@@ -34,3 +37,14 @@ def test_the_surface_jacobian_matches_differences(size):
     loss, jacobian = evaluate(theta, x, y)
     moved, _ = evaluate(theta + 1e-7 * np.eye(size), x, y)
     assert (moved - loss) / 1e-7 == pytest.approx(jacobian[0], abs=1e-5)
+
+
+def test_bending_follows_a_curved_valley_in_fewer_steps():
+    def rosenbrock(theta):
+        x, y = theta.T
+        slopes = [[-2000 * x, -1 + 0 * x], [1000 + 0 * x, 0 * x]]
+        return np.stack([1000 * (y - x * x), 1 - x], 1), np.transpose(slopes, (2, 0, 1))
+
+    start = np.array([[-1.2, 1.0]])
+    assert solve(rosenbrock, start, steps=25, bend=True).best == pytest.approx([1, 1])
+    assert solve(rosenbrock, start, steps=25).objective[0] > 0.01
