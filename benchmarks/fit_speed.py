@@ -5,6 +5,9 @@
 """
 
 import argparse
+import resource
+import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -16,8 +19,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
 from scaling import fit
-from scaling.laws.chinchilla import PENALTIES
+from scaling.laws.fitter import PENALTIES, fit_law
+from scaling.laws.published import LAWS
 from scaling.runs.load import load_runs
+
+TABLE, RESAMPLES = DATA / "tables" / "chinchilla_epoch.csv", 20_000
 
 
 def timed(job, repeats):
@@ -27,6 +33,19 @@ def timed(job, repeats):
         result = job()
         times.append(time.process_time() - start)
     return min(times), result
+
+
+def command(*words):
+    """The CPU time of `scaling` in a fresh process, start-up and all its threads included."""
+
+    def spent():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = spent()
+    program = [sys.executable, "-c", "from scaling.cli import main; main()"]
+    subprocess.run([*program, *map(str, words)], check=True, capture_output=True)
+    return spent() - before
 
 
 def by_size():
@@ -62,8 +81,8 @@ def simple_scaling_laws(runs):
     """Its bare solver for one fit, and its public call for the refits."""
     import polars
     import simple_scaling_laws as peer
+    from simple_scaling_laws.fitting import fit_curve, parameter_bounds
     from simple_scaling_laws.laws import build_law
-    from simple_scaling_model.fitting import fit_curve, parameter_bounds
 
     law = build_law("separable-power", ["model_size__n"], ["dataset_size__d"])
     logs = np.log([runs.parameters, runs.tokens]).T
@@ -99,14 +118,16 @@ def chinchilla(runs):
 
 
 def beside_peers(slow):
-    runs = load_runs(DATA / "tables" / "chinchilla_epoch.csv")
+    runs = load_runs(TABLE)
+    solver, _ = timed(lambda: fit_law(LAWS["chinchilla"], runs, runs.loss), 50)
     one, ours = timed(lambda: fit(runs, law="chinchilla"), 50)
-    many, _ = timed(lambda: fit(runs, law="chinchilla", resamples=1000).standard_errors, 5)
+    words = "fit", TABLE, "--law", "chinchilla", "--resamples", RESAMPLES, "--json"
+    many = min(command(*words) for _ in range(3)) * 1000 / RESAMPLES
     bare, single, refits, objective = simple_scaling_laws(runs)
     races = [
-        ("One fit, `simple-scaling-laws` call", one, single, objective),
-        ("One fit, its inner solver alone", one, bare, objective),
-        ("1,000 refits, `simple-scaling-laws`", many, refits, objective),
+        ("One fit: `fit`, and the `simple-scaling-laws` call", one, single, objective),
+        ("One fit: `fit_law`, and its inner solver", solver, bare, objective),
+        ("1,000 refits: our command, and its call", many, refits, objective),
     ]
     if slow:
         races.append(("One fit, `chinchilla`, 3,125 starts", one, *chinchilla(runs)))

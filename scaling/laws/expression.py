@@ -111,6 +111,14 @@ def depends(expression: Expression, on: Collection[str]) -> bool:
     return any(name in on for name in names(expression))
 
 
+def factors(expression: Expression) -> set[str]:
+    """The names that multiply or divide the whole expression, each to some power."""
+    head, parts = expression.head, expression.arguments
+    if head in (np.multiply, np.divide, np.negative, np.sqrt, np.square, np.power):
+        return set[str]().union(*map(factors, parts[:1] if head is np.power else parts))
+    return {head} if isinstance(head, str) else set()
+
+
 def _rebuild(root: Expression, values: Mapping[str, Any], build: Callable[..., Any]) -> Expression:
     new: dict[Expression, Expression] = {}
     for node in nodes([root]):

@@ -14,6 +14,7 @@ from scaling.laws.expression import (
     Expression,
     depends,
     derivatives,
+    factors,
     names,
     nodes,
     quickened,
@@ -194,23 +195,15 @@ def _geometric(law: Law) -> set[str]:
 
     Along their logs the valley of good fits is straight, and the solver crosses it in a few steps.
     """
-    found: set[str] = set()
     powered: set[Expression] = set()
-    factors: dict[Expression, set[str]] = {}
+    exponents: set[str] = set()
     for node in nodes([law.formula]):
-        head, parts = node.head, node.arguments
-        inner = set[str]().union(*(factors[part] for part in parts))
-        if (head is np.power and depends(parts[1], law.priors)) or powered.intersection(parts):
+        if node.head is np.power and depends(node.arguments[1], law.priors):
+            exponents.update(names(node.arguments[1]))
             powered.add(node)
-        if head is np.power:
-            inner = factors[parts[0]]
-        elif head not in (np.multiply, np.divide, np.negative):
-            inner = {head} if isinstance(head, str) else set()
-        factors[node] = inner
-        if node in powered:
-            found |= inner
-    exponents = (node.arguments[1] for node in nodes([law.formula]) if node.head is np.power)
-    return found.difference(*map(names, exponents))
+        elif powered.intersection(node.arguments):
+            powered.add(node)
+    return set[str]().union(*map(factors, powered)) - exponents
 
 
 @dataclass(frozen=True, eq=False)

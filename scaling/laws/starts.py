@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from scaling.laws.expression import Expression, nodes
+from scaling.laws.expression import Expression, factors, nodes
 from scaling.laws.law import Law
 from scaling.runs.table import Array
 
@@ -103,6 +103,8 @@ class _Draft:
         swapped = self._slack(parts[0]) > self._slack(parts[1])
         first, last = parts[::-1] if swapped else parts
         if head in (np.multiply, np.divide):
+            if target is None and factors(last) <= self.known.keys():
+                return  # As in N × (1 − exp(−x / k)): no constant is there to set the size.
             value, goal = self.aim(first, None), self._or_any(target, contrary=0.1)
             quotient = goal * value if swapped else value / goal
             self.aim(last, goal / value if head is np.multiply else quotient)

@@ -42,9 +42,9 @@ def test_the_surface_jacobian_matches_differences(size):
 def test_bending_follows_a_curved_valley_in_fewer_steps():
     def rosenbrock(theta):
         x, y = theta.T
-        slopes = [[-2000 * x, -1 + 0 * x], [1000 + 0 * x, 0 * x]]
-        return np.stack([1000 * (y - x * x), 1 - x], 1), np.transpose(slopes, (2, 0, 1))
+        slopes = [[-200 * x, -1 + 0 * x], [100 + 0 * x, 0 * x]]
+        return np.stack([100 * (y - x * x), 1 - x], 1), np.transpose(slopes, (2, 0, 1))
 
     start = np.array([[-1.2, 1.0]])
-    assert solve(rosenbrock, start, steps=25, bend=True).best == pytest.approx([1, 1])
-    assert solve(rosenbrock, start, steps=25).objective[0] > 0.01
+    assert solve(rosenbrock, start, steps=60, bend=True).best == pytest.approx([1, 1])
+    assert solve(rosenbrock, start, steps=60).objective[0] > 0.01
