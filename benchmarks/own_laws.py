@@ -1,7 +1,7 @@
 """Three papers' formulas, typed with no starting values, beside a search by SciPy.
 
 SciPy gets what a careful user would give it: amplitudes as logs, and starts in sensible ranges.
-Both minimise the same Huber objective on the training rows.
+Each start descends a smoothed Huber loss, and the best three finish on the Huber loss itself.
 """
 
 import argparse

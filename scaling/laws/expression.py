@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -37,6 +38,11 @@ _SLOPES: dict[np.ufunc, Callable[..., tuple[Any, ...]]] = {
     np.minimum: lambda y, a, b: (0.5 - 0.5 * np.sign(a - b), 0.5 + 0.5 * np.sign(a - b)),
 }
 """Each function's slope in each of its arguments, given its value."""
+_QUICK: dict[Any, Any] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+}
 _NEUTRAL: dict[np.ufunc, float] = {np.add: 0.0, np.multiply: 1.0}
 
 
@@ -169,7 +175,7 @@ class Program:
                 self._names[head] = slot
             elif isinstance(head, np.ufunc):
                 second = sources[1] if len(sources) > 1 else None
-                self._steps[is_late[-1]].append((slot, head, sources[0], second))
+                self._steps[is_late[-1]].append((slot, _QUICK.get(head, head), sources[0], second))
         self._outputs, self._late = [place[output] for output in outputs], late
 
     def bind(self, columns: Mapping[str, Any]) -> Callable[[Iterable[Any]], list[Any]]:

@@ -20,6 +20,7 @@ from scaling.laws.published import LAWS
 from scaling.laws.syntax import Formula
 from scaling.plugins import load_object
 from scaling.runs.places import listed
+from scaling.runs.roles import Roles
 from scaling.runs.table import Runs
 
 LawSpec = str | Law | Callable[..., Any]
@@ -141,14 +142,14 @@ def _resolve(
             raise blame(name, f"{name} is what the law predicts, so the law cannot use it.")
         if column in table.labels:
             raise blame(name, f"{name} holds labels, not numbers. Use --by {name} to fit each.")
-    # After A and B, C may well be a constant. So may D, where other sizes are spelled out.
+    # After A and B, C may well be a constant. So may D after C, if sizes are spelled out.
     spelled = any(found.get(name) in LETTERS.values() for name in used if name not in LETTERS)
     for letter, column in LETTERS.items():
         if letter not in used or letter in limited or letter in table.numbers:
             continue
         found.pop(letter, None)
         if column in table.numbers and column not in found.values():
-            sure = not found or letter == "N" or (letter == "D" and not spelled)
+            sure = not found or letter == "N" or (letter == "D" and not (spelled and "C" in used))
             if sure or _is_scaled(expression, letter, found):
                 found[letter] = column
     constants = [name for name in used if name not in found]
@@ -159,7 +160,7 @@ def _resolve(
                 f"The table has no column {name}. Did you mean {meant}? "
                 "If it is a constant, give it a name less like a column's.",
             )
-    if stray := _stray(expression, set(constants).difference(limited)):
+    if stray := _stray(expression, set(constants).difference(limited), found):
         raise blame(stray, f"{stray} is used like a column, but no column has that name. {table}")
     if not found:
         raise InputError(f"The law uses no column. {table}")
@@ -177,6 +178,9 @@ def _is_scaled(expression: Expression, name: str, columns: Collection[str]) -> b
 
 
 def _near_miss(name: str, table: _Table, used: Collection[str]) -> str | None:
+    for role in Roles().of(name) if len(name) > 1 else ():  # Such as `lr`.
+        if role in table.numbers and role not in used:
+            return role
     if len(name) < 4 or name.rstrip("_0123456789").lower() in GREEK:
         return None
     spellings = {s.lower(): s for s, column in table.spellings.items() if column in table.numbers}
@@ -187,15 +191,18 @@ def _near_miss(name: str, table: _Table, used: Collection[str]) -> str | None:
     return None
 
 
-def _stray(expression: Expression, constants: set[str]) -> str | None:
-    """The x of an x**b whose x and b are constants found nowhere else: it is a missing column."""
+def _stray(expression: Expression, constants: set[str], columns: Collection[str]) -> str | None:
+    """The x of x**b, b log(x) or b / x, if no runs could tell x from b: it is a missing column."""
     order = nodes([expression])
     uses = Counter(part.head for node in order for part in node.arguments)
     for node in order:
-        if node.head is np.power and isinstance(base := node.arguments[0].head, str):
-            pair = base, *names(node.arguments[1])
-            if len(pair) > 1 and all(name in constants and uses[name] == 1 for name in pair):
-                return base
+        inside = names(node)
+        lone = [name for name in inside if name in constants and uses[name] == 1]
+        if len(lone) < 2 or not set(inside).isdisjoint(columns):
+            continue
+        scaled = [name for name in lone if _is_scaled(node, name, ())]
+        if scaled or node.head is np.divide:
+            return max(scaled or lone[::-1], key=len)
     return None
 
 

@@ -85,6 +85,8 @@ class Formula:
             return self._call(token, depth)
         if name in FUNCTIONS:
             raise self.mistake(token, f"{name} is a function: write {name}(...).")
+        if not name.isidentifier():
+            raise self.mistake(token, "Write a power with ^, such as N^2.")
         if name != token[0]:
             raise self.mistake(token, f"Write {token[0]} as a number.")
         self.places.setdefault(name, token)

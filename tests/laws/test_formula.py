@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import typst
 
-from scaling import Runs
+from scaling import Runs, load_runs
 from scaling.errors import InputError
 from scaling.laws.formula import parse_law
 from scaling.laws.notation import write_law
@@ -66,6 +66,10 @@ def test_letters_are_sizes_only_where_they_are_used_as_sizes(text, inputs):
         ("E + A / paramters^a", "Did you mean parameters", "paramters"),
         ("E + A * log(Tokens)", "Did you mean tokens", "Tokens"),
         ("A/N^a + B/width^b", "used like a column", "width"),
+        ("E + k * size", "Did you mean parameters", "size"),
+        ("A/N^a + b * ln(width)", "used like a column", "width"),
+        ("A/N^a + k * ln(rate / r0)^2", "used like a column", "rate"),
+        ("a * N²", "power with", "N²"),
         ("E + A / (N^a", "never closed", "("),
         ("E + 2 N", "an operator", "N"),
         ("E + * N", "a name, a number", "*"),
@@ -150,3 +154,9 @@ def test_notations():
     laws = [*LAWS.values(), *(parse_law(text, TABLE) for text in WRITTEN)]
     source = "\n".join(f"$ {write_law(law, constants, 'typst', symbols=symbols)} $" for law in laws)
     assert typst.compile(source.encode(), ignore_system_fonts=True).startswith(b"%PDF")
+
+
+def test_a_column_may_be_named_by_its_header(tmp_path):
+    (tmp_path / "runs.csv").write_text("n_params,tokens,lr,loss\n1e7,1e9,0.01,4\n2e7,3e9,0.02,3\n")
+    law = parse_law("A / n_params^a + k * lr / D", load_runs(tmp_path / "runs.csv"))
+    assert law.inputs == ("parameters", "learning_rate", "tokens")
