@@ -120,8 +120,7 @@ def _size(sheet: Sheet) -> Array | None:
         for role in ("parameters", "tokens", "flops", "d_model")
     )
     if n is None and d is not None and c is not None:
-        with np.errstate(all="ignore"):
-            return np.round(np.log(np.where(c * d > 0, tokens_for(c, d), np.nan)), 2)
+        n = np.log(tokens_for(c, d)).round(2)
     return width if n is None else n
 
 

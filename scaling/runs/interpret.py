@@ -124,7 +124,7 @@ def _table(sheet: Sheet, loss: Array, logs: Logs | None, request: Request) -> Ru
     if names := sheet.named("run"):
         sheet.used["run"] = names[:1]
 
-    aliases = {}
+    aliases: dict[str, str] = {}
     for role, used in reversed(sheet.used.items()):
         if role in FIELDS or role in RENAMED:
             aliases |= {c.name: role for c in used}

@@ -16,6 +16,7 @@ import numpy as np
 from scaling.errors import InputError
 from scaling.runs.blocks import Block, Skipped, check_rows
 from scaling.runs.checks import check_direction, check_units, doubts
+from scaling.runs.database import FILE_NAME, read_runs
 from scaling.runs.interpret import BLANK, Part, Request, divide, interpret, sized
 from scaling.runs.metric import NAMED_VALIDATION, standing
 from scaling.runs.nested import CUT_OFF, expand_cells, memory_blocks
@@ -176,7 +177,7 @@ def _is_path(source: Any) -> bool:
 
 
 def _is_study(folder: Path) -> bool:
-    return (folder / "ledger.sqlite").exists()
+    return (folder / FILE_NAME).exists()
 
 
 def _is_record(item: Any) -> bool:
@@ -245,9 +246,7 @@ def _labelled(blocks: Iterable[Block], label: str) -> Iterator[Block]:
 
 
 def _study(folder: Path, need_loss: bool) -> Runs:
-    from scaling.study.ledger import read_study
-
-    records = read_study(folder).runs
+    records = read_runs(folder)
     done = Runs.from_records(records)
     waiting = Runs.from_configs([run.config for run in records if run.status.pending])
     return Runs.join([done, waiting]) if need_loss and len(waiting) else done

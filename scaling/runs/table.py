@@ -94,7 +94,8 @@ class Runs:
                 extra.pop(name, None)
             else:
                 extra[name] = column
-        return Runs(**own | {"extra": extra})
+        own["extra"] = extra
+        return Runs(**own)
 
     def take(self, rows: NDArray[Any] | slice) -> Runs:
         """The rows that a mask, indices or a slice selects."""

@@ -13,13 +13,14 @@ import pytest
 
 from scaling import Choices, FunctionTrainer, Range, Space
 from scaling.errors import InputError, LedgerError
+from scaling.runs.database import FILE_NAME, FORMAT_VERSION
 from scaling.runs.record import Config
 from scaling.services.open import open_service
 from scaling.services.remote import open_url
 from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE
 from scaling.services.trainer.job import ticket_of
 from scaling.strategies.registry import load_strategy
-from scaling.study.ledger import FILE_NAME, FORMAT_VERSION, read_study
+from scaling.study.ledger import read_study
 from scaling.study.loop import Study
 from simulator import load_world
 from simulator.server import serving

@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from scaling.errors import InputError, LedgerError
+from scaling.runs.database import FILE_NAME, FORMAT_VERSION
 from scaling.runs.record import Config
 from scaling.services.open import open_service
 from scaling.strategies.registry import load_strategy
 from scaling.study.advice import predict
-from scaling.study.ledger import FILE_NAME, FORMAT_VERSION, Settings, read_study
+from scaling.study.ledger import Settings, read_study
 from scaling.study.loop import Study
 
 PLAIN = "sim:chinchilla"
