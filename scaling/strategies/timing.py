@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
+from scaling.model.inputs import usual_size
 from scaling.runs.record import Status
 from scaling.strategies.base import Proposal, State
-from scaling.strategies.costs import usual_size
 from scaling.units import training_flops
 
 REASON = "Short runs to measure the service's speed before any time limit depends on it."

@@ -1,20 +1,21 @@
 """The runs from which a round is chosen: scattered about the best guess, or those on sale."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from scaling.model.optimiser import SIZE
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
 from scaling.space import Space, nearest
-from scaling.strategies.adaptive.decision import SPREAD, Decision
-from scaling.strategies.adaptive.options import realise
+from scaling.strategies.adaptive.decision import Decision
 from scaling.strategies.base import State
-from scaling.strategies.features import Feature, features
 
-CANDIDATES = 600
+FAMILIES, KIN = 90, 4
+"""Candidates come in families that differ in one thing, so that a pair can test a choice."""
+MOST_LISTED = 1000
 FEWEST_STEPS = 100
 """Shorter runs have barely left the ceiling."""
 FEWEST_TOKENS = 1.0
@@ -45,28 +46,36 @@ def candidates(
         taken, cost = {run.config for run in state.runs}, space.pool_table.flops
         on_sale = np.array([config not in taken for config in space.pool]) & (cost <= allowance)
         rows = np.flatnonzero(on_sale & (cost <= max(most, 2 * cost[on_sale].min(initial=np.inf))))
-        rows = rng.permutation(rows)[: 2 * CANDIDATES]
+        rows = rng.permutation(rows)[:MOST_LISTED]
         return Candidates(space.pool_table.take(rows), cost[rows], rows)
 
     # Drawing a little past the top puts several candidates right on it.
-    cost = most * np.exp(rng.uniform(math.log(min(least / most, 1)), 0.2, CANDIDATES)).clip(max=1)
+    cost = most * np.exp(rng.uniform(math.log(min(least / most, 1)), 0.4, FAMILIES)).clip(max=1)
     if space.flops_levels:
         levels = np.array(space.flops_levels)
         cost = nearest(cost, levels[levels <= max(most, levels.min())])
-    varied = rng.random((CANDIDATES, len(Feature))) < VARIED
-    varied[:, Feature.SIZE] = True
-    wishes = np.nan_to_num(features(decision.best)) + varied * SPREAD * rng.normal(
-        size=varied.shape
-    )
+    axes, shape = decision.model.axes, (FAMILIES, KIN)
+    changed = rng.integers(1 + len(axes), size=shape)
+    changed[:, 0] = -1
+
+    def scatter(index: int, draws: Array, chance: float, centre: Array) -> Array:
+        own = changed == index
+        varied = own | (rng.random((FAMILIES, 1)) < chance)
+        return np.where(varied, np.where(own, draws, draws[:, :1]), centre)
+
     # Most follow the frontier down from the target. Some stay nearer the target's size.
-    smaller = np.log(cost / state.target)
-    wishes[:, Feature.SIZE] += smaller * rng.choice([0.5, 0.5, 0.5, 0.25], CANDIDATES)
-    wishes[:, Feature.BATCH] += 0.25 * smaller
-    runs = realise(wishes, cost, decision.costs)
-    if space.learning_rates:
-        follow = np.log(decision.model.best_rate(runs) / decision.model.best_rate(decision.best))
-        wishes[:, Feature.RATE] += follow * (rng.random(CANDIDATES) < 0.7)
-        runs = realise(wishes, cost, decision.costs)
+    smaller = np.log(cost / state.target) * rng.choice([0.5, 0.5, 0.5, 0.25], FAMILIES)
+    centre = np.log(decision.best.parameters) + smaller[:, None]
+    wishes = {SIZE: scatter(0, centre + rng.normal(size=shape), 1.0, centre)}
+    for index, (name, axis) in enumerate(axes.items(), 1):
+        centre = decision.wish[name]
+        draws = centre + axis.stride * rng.normal(size=shape)
+        if len(axis.choices):
+            draws = 1.0 * rng.integers(len(axis.choices), size=shape)
+        wishes[name] = scatter(index, draws, VARIED, centre)
+    cost = np.repeat(cost, KIN)
+    flat = {name: wish.ravel() for name, wish in wishes.items()}
+    runs = replace(decision.optimiser, final=False).runs(flat, cost)
     steps = runs.tokens / space.seq_len / (1 if runs.batch_size is None else runs.batch_size)
     length = np.minimum(steps / FEWEST_STEPS, runs.tokens / runs.parameters / FEWEST_TOKENS)
     long_enough = length >= min(1, float(np.median(length)))

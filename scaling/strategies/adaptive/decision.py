@@ -1,71 +1,100 @@
-"""The best final run under the joint model, and the rivals that could still beat it."""
+"""The best final run under the model, and the rivals that could still beat it."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from scaling.model.inputs import open_settings, setting, swept_settings
+from scaling.model.model import Model
+from scaling.model.optimiser import SIZE, Optimiser
 from scaling.runs.table import Array, Runs
-from scaling.strategies.adaptive.joint import JointModel
-from scaling.strategies.adaptive.options import realise
-from scaling.strategies.costs import Costs
-from scaling.strategies.features import Feature, features
+from scaling.space import Dimension
+from scaling.strategies.adaptive.hazards import Hazards
+from scaling.strategies.base import State
+from scaling.strategies.costs import Costs, learn_costs
 
-SPREAD = np.array([1.0, 0.0, 0.8, 1.0, 0.0, 0.8, 0.7])
-"""How far the search first ranges over each feature."""
-SEARCH = ((300, 1.0), (160, 0.6), (120, 0.3), (80, 0.15), (60, 0.06))
-"""Samples at each step of the search, and their spread."""
 FAILURE = 0.06
 """The log loss that stands for a failed big run: roughly that of wasting all of its compute."""
-RIVAL_STEPS = (-1.0, -0.5, -0.25, 0.25, 0.5, 1.0)
+RIVAL_STEPS = np.array([-1.0, -0.5, -0.25, -0.12, 0.12, 0.25, 0.5, 1.0])
+FIRST_SHARE = 1 / 20
+"""Before any run, the priors are placed at a run of this share of the budget."""
+ROUGH, FINE = 0.1, 0.004
+"""The tolerance in log size, for planning a round and for the answer."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`options` are final runs, of which `row` is the best."""
+    """Memory can be tested cheaply, so plans may take less `caution` of it than the answer."""
 
-    model: JointModel
+    model: Model
     costs: Costs
+    hazards: Hazards
     target: float
-    options: Runs
-    row: int
+    caution: float = 1.0
+    tolerance: float = ROUGH
+
+    @classmethod
+    def of(cls, state: State, final: bool = False) -> Decision:
+        """A plan considers every open setting, and the answer only those that runs have varied."""
+        costs, space, table = learn_costs(state), state.space, state.table
+        settings: Mapping[str, Dimension] = open_settings(space)
+        if state.given is not None:
+            settings = swept_settings(table, space) | ({} if final else settings)
+        elif final:
+            varied = {name for name in settings if len(np.unique(setting(table, name))) > 1}
+            settings = {name: allowed for name, allowed in settings.items() if name in varied}
+        first = (
+            costs.order(costs.usual_size(amount := FIRST_SHARE * state.budget), amount)
+            if not len(table)
+            else None
+        )
+        model = Model(table, space, settings, flops=first.flops if first else 1.0)
+        hazards = Hazards(model, state.runs, space)
+        return cls(model, costs, hazards, state.target, tolerance=FINE if final else ROUGH)
+
+    @cached_property
+    def optimiser(self) -> Optimiser:
+        def risk(runs: Runs) -> Array:
+            return FAILURE * self.hazards.chance(runs, self.caution)
+
+        return Optimiser(self.model, self.costs.space, self.costs.cost, penalty=risk)
+
+    @cached_property
+    def wish(self) -> dict[str, Array]:
+        return self.optimiser.search(self.target, self.tolerance)
 
     @cached_property
     def best(self) -> Runs:
-        return self.options.take(np.array([self.row]))
+        if self.costs.space.finals:
+            return self.optimiser.best(self.target)
+        return self.optimiser.runs(self.wish, self.target)
 
-    def rivals(self) -> Runs:
-        """The best run, then others that differ from it in one setting."""
-        if self.model.space.finals:
-            order = np.argsort(self.model.log_loss(self.options))
-            spread = order[np.unique(np.geomspace(1, len(order), 60).astype(int)) - 1]
-            return self.options.take(np.append(self.row, spread))
-        settings = sorted({Feature.SIZE} | self.model.anchor.tuned)
-        moves = [np.eye(len(Feature))[f] * SPREAD[f] * s for f in settings for s in RIVAL_STEPS]
-        wishes = features(self.best) + np.array([np.zeros(len(Feature)), *moves])
-        return realise(wishes, self.target, self.costs, final=True)
+    def with_caution(self, caution: float) -> Decision:
+        return replace(self, caution=caution)
 
-
-def decide(model: JointModel, costs: Costs, target: float, caution: float = 1.0) -> Decision:
-    """Minimise expected loss. Memory can be tested cheaply, so plans may use less `caution`."""
-
-    def expected(runs: Runs) -> Array:
-        return model.log_loss(runs) + FAILURE * model.risk(runs, caution)
-
-    if model.space.finals:
-        options = model.space.final_table
-        return Decision(model, costs, target, options, int(expected(options).argmin()))
-    centre, rng = model.anchor.centre.copy(), np.random.default_rng(0)
-    centre[Feature.SIZE] += model.anchor.reach / 2
-    for count, spread in SEARCH:
-        wishes = centre + spread * SPREAD * rng.normal(size=(count, len(Feature)))
-        wishes[0] = centre
-        options = realise(wishes, target, costs, final=True)
-        if spread == 1.0 and model.space.learning_rates:
-            wishes[:, Feature.RATE] = np.log(model.best_rate(options)) + 0.3 * (
-                wishes[:, Feature.RATE] - centre[Feature.RATE]
-            )
-            options = realise(wishes, target, costs, final=True)
-        row = int(expected(options).argmin())
-        centre = np.nan_to_num(features(options)[row])
-    return Decision(model, costs, target, options, row)
+    def rivals(self) -> tuple[Runs, list[str]]:
+        """The best run, then others that differ from it in one thing; and what that is."""
+        if self.costs.space.finals:
+            options = self.costs.space.final_table
+            order = np.argsort(self.optimiser.objective(options))
+            rows = order[np.unique(np.geomspace(1, len(order), 60).astype(int)) - 1]
+            return options.take(rows), ["choice"] * (len(rows) - 1)
+        lines = {SIZE: self.wish[SIZE] + RIVAL_STEPS}
+        for name, axis in self.model.axes.items():
+            steps = self.wish[name] + axis.stride * RIVAL_STEPS
+            lines[name] = np.arange(len(axis.choices)) if len(axis.choices) else steps
+        topics = np.array(["", *(name for name, line in lines.items() for _ in line)])
+        wishes = {name: np.repeat(wish, len(topics)) for name, wish in self.wish.items()}
+        for name, line in lines.items():
+            wishes[name][topics == name] = line
+        runs = self.optimiser.runs(wishes, self.target)
+        keys = zip(
+            *(column.tolist() for column in runs.with_columns(loss=0).columns().values()),
+            strict=True,
+        )
+        rows = np.array(sorted({key: row for row, key in reversed(list(enumerate(keys)))}.values()))
+        return runs.take(rows), topics[rows[1:]].tolist()

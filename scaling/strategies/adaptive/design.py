@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scaling.model.posterior import Belief
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.candidates import candidates
-from scaling.strategies.adaptive.decision import SPREAD, Decision
+from scaling.strategies.adaptive.decision import Decision
 from scaling.strategies.base import State
-from scaling.strategies.features import Feature, features
-from scaling.strategies.regression import Belief
+from scaling.strategies.notes import WORDS
 
 MOST_RUNS = 30
 """In one round."""
@@ -25,6 +25,7 @@ FORECAST_WEIGHT = 0.1
 """What a nat of forecast error counts for, against a nat lost by choosing the wrong run."""
 COSTLY, COSTLY_RISK = 0.04, 0.05
 """A run of more than this share of the budget must have less than this chance of failing."""
+TOPICS = {"parameters": "size", "aspect": "shape", "head_size": "shape"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Design:
 
 
 def design_round(state: State, decision: Decision, allowance: float) -> Design:
-    """Greedy Bayesian design on the linearised model."""
+    """Greedy Bayesian design on the linearised model, whose doubt includes its forms' quarrels."""
     model, space = decision.model, state.space
     dearest = max((run.cost for run in state.runs if run.loss is not None), default=0.0)
     if state.given is not None:
@@ -47,9 +48,9 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     if not len(runs):
         return Design((), "")
     pending = Runs.from_configs([run.config for run in state.runs if run.status.pending][-200:])
-    rivals = decision.rivals()
-    belief = model.belief(Runs.join([runs, pending]))
-    risk = model.risk(runs, caution=0.3)  # Running out of memory ends a run early.
+    rivals, topics = decision.rivals()
+    belief = model.belief(Runs.join([runs, pending]) if len(pending) else runs)
+    risk = decision.hazards.chance(runs, caution=0.3)  # Running out of memory ends a run early.
     worth = (1 - risk) / (cost + OVERHEAD * allowance)
     poor = model.saturated(belief.mean[: len(runs)])
     poor |= (cost > COSTLY * state.budget) & (risk > COSTLY_RISK)
@@ -77,7 +78,7 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
             left -= price
             knowledge.observe(row)
     chosen.sort(key=lambda pair: -pair[0])
-    return Design(tuple(config for _, config in chosen), _aim(before - knowledge.doubt(), rivals))
+    return Design(tuple(config for _, config in chosen), _aim(before - knowledge.doubt(), topics))
 
 
 class _Knowledge:
@@ -87,16 +88,16 @@ class _Knowledge:
     """
 
     def __init__(self, decision: Decision, rivals: Belief, candidates: Belief) -> None:
-        self._posterior, self._candidates = decision.model.posterior, candidates
+        self._model, self._candidates = decision.model, candidates
         count = len(rivals.mean)
         contrast = np.eye(count)
         contrast[1:, 0] = -1
         gaps = contrast @ rivals.mean
-        if decision.model.space.finals:  # Any listed run may be asked about, so forecast them all.
+        if decision.costs.space.finals:  # Any listed run may be asked about, so forecast them all.
             contrast = np.vstack([contrast, np.eye(count)[1:]])
-        among = self._posterior.covariance(rivals, rivals)
-        self._questions = np.einsum("ij,jk,ik->i", contrast, among, contrast)
-        self._cross = contrast @ self._posterior.covariance(rivals, candidates)
+        among = self._model.covariance(rivals, rivals)
+        self._questions = (contrast @ among * contrast).sum(1)
+        self._cross = contrast @ self._model.covariance(rivals, candidates)
         self._variance = candidates.variance + candidates.noise
         self._updates = np.empty((0, len(candidates.mean)))
         self._gaps = np.abs(gaps[1:])
@@ -109,7 +110,7 @@ class _Knowledge:
         return np.asarray(self._sensitivity() @ self._cross**2 / self._variance)
 
     def observe(self, row: int) -> None:
-        shared = self._posterior.covariance(self._candidates.take([row]), self._candidates)[0]
+        shared = self._model.covariance(self._candidates.take([row]), self._candidates)[0]
         scale = math.sqrt(self._variance[row])
         update = (shared - self._updates[:, row] @ self._updates) / scale
         learned = self._cross[:, row] / scale
@@ -128,13 +129,10 @@ class _Knowledge:
         return np.asarray(weights / deviation)
 
 
-def _aim(settled: Array, rivals: Runs) -> str:
-    moved = np.abs(np.nan_to_num(features(rivals) - features(rivals)[0])) / np.maximum(SPREAD, 1e-9)
-    moved[:, SPREAD == 0] = 0
-    topics = {Feature.SIZE: "size", Feature.RATE: "learning rate", Feature.BATCH: "batch size"}
-    totals = {"loss": settled[0] + settled[len(rivals) :].sum()}
-    for feature, amount in zip(moved.argmax(1)[1:], settled[1:], strict=False):
-        topic = topics.get(feature, "shape")
-        totals[topic] = totals.get(topic, 0.0) + amount
+def _aim(settled: Array, topics: list[str]) -> str:
+    totals = {"loss": settled[0] + settled[len(topics) + 1 :].sum()}
+    for topic, amount in zip(topics, settled[1:], strict=False):
+        word = (WORDS | TOPICS).get(topic, topic)
+        totals[word] = totals.get(word, 0.0) + amount
     first, *rest = sorted(totals, key=lambda topic: -totals[topic])
     return f"{first} and {rest[0]}" if rest else first

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from scaling.model.inputs import setting, width
+from scaling.model.model import Model
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Array, Mask, Runs
 from scaling.space import Space
-from scaling.strategies.features import Feature, features
+from scaling.units import transformer_parameters
 
 # Each particle is one guess at the cliff: its log margin above the best rate, and that margin's
 # slopes in size and tokens. Published runs diverge at 6 to 8 times the best rate. One guess in
@@ -15,26 +17,44 @@ from scaling.strategies.features import Feature, features
 _PARTICLES = np.random.default_rng(0).normal([0.55, 0.0, 0.0], [0.5, 0.12, 0.04], (800, 3))
 _PARTICLES[:700, 0] = np.exp(_PARTICLES[:700, 0])
 _PARTICLES[700:, 0] = 1.6 * (_PARTICLES[700:, 0] - 0.8)
+_PARTICLES = _PARTICLES[_PARTICLES[:, 0].argsort()]
 # Bytes for each activation and each logit, relative to those for a weight and its optimiser state.
 _PRICES = np.random.default_rng(0).lognormal([0, 0, -1], [0, 1.5, 2], (100, 3))
 HEADROOM = 4.0
 """With no crash seen, capacity is taken to lie within this many e-folds of what has fitted."""
-CLIFF_WIDTH = 0.1
+CLIFF_WIDTH, SAMPLE = 0.1, 100
+MOST_ROWS = 1000
+"""Of a long table, the dearest runs place the cliff."""
 MISLABELLED = (0.01, 0.08)
 """The chance that a run fails for reasons other than its rate: on a calm or a spiky service."""
-OUTDONE = 1.3
-"""A loss this many times that of two runs with no advantage but a lower rate means divergence."""
+RATE = "learning_rate"
 
 
-def outdone(x: Array, log_loss: Array) -> Mask:
-    """Runs that diverged to a finite loss, told without any model."""
-    steps = x[:, Feature.TOKENS] - x[:, Feature.BATCH]
-    columns = x[:, Feature.RATE], x[:, Feature.SIZE], steps, log_loss
-    rate, size, length, loss = (column[:, None] - column for column in columns)
-    beaten: Mask = ((rate > 0) & (size > -0.7) & (length > -0.4) & (loss > np.log(OUTDONE))).sum(
-        1
-    ) > 1
-    return beaten
+class Hazards:
+    """The chance that a run fails, from those that have."""
+
+    def __init__(self, model: Model, runs: Sequence[Run], space: Space) -> None:
+        self._model, self._memory, self._cliff = model, Memory(runs, space), None
+        if RATE in model.axes:
+            failed = Runs.from_configs([r.config for r in runs if r.status is Status.DIVERGED])
+            rows = np.vstack(
+                [self._rows(model.table.take(slice(-MOST_ROWS, None))), self._rows(failed)]
+            )
+            self._cliff = Cliff(
+                rows, np.append(model.diverged[-MOST_ROWS:], np.ones(len(failed), dtype=bool))
+            )
+
+    def chance(self, runs: Runs, caution: float = 1.0) -> Array:
+        """Of diverging or lacking memory. `caution` scales the odds of the second."""
+        crashes = self._memory.chance(runs).clip(0, 1)
+        survives = (1 - crashes) / (1 - crashes + caution * crashes)
+        if self._cliff:
+            survives *= 1 - self._cliff.chance(self._rows(runs))
+        return np.asarray(1 - survives)
+
+    def _rows(self, runs: Runs) -> Array:
+        x = self._model.inputs(runs)
+        return np.column_stack([self._model.miss(runs, RATE), x["size"], x["tokens"]])
 
 
 class Cliff:
@@ -45,15 +65,15 @@ class Cliff:
         chance = slips + (1 - slips - MISLABELLED[0]) * beyond
         evidence = np.logaddexp.reduce(np.log(np.where(diverged, chance, 1 - chance)).sum(2))
         weights = np.exp(evidence - evidence.max())
-        self._weights = weights / weights.sum()
+        # An even sample by weight stands for them all.
+        marks = (np.arange(SAMPLE) + 0.5) / SAMPLE * weights.sum()
+        self._guesses = _PARTICLES[np.cumsum(weights).searchsorted(marks)]
 
     def chance(self, rows: Array) -> Array:
-        likely = self._weights > 1e-4
-        return np.asarray(self._weights[likely] @ self._beyond(rows, likely))
+        return np.asarray(self._beyond(rows, self._guesses).mean(0))
 
     @staticmethod
-    def _beyond(rows: Array, particles: Mask | slice = slice(None)) -> Array:
-        guesses = _PARTICLES[particles]
+    def _beyond(rows: Array, guesses: Array = _PARTICLES) -> Array:
         past = rows[:, 0] - guesses[:, :1] - guesses[:, 1:] @ rows[:, 1:].T
         return np.asarray(np.clip(0.5 + past / (4 * CLIFF_WIDTH), 0, 1))
 
@@ -90,8 +110,7 @@ class Memory:
 
     def _use(self, runs: Runs) -> Array:
         """Log memory, [guesses, runs]."""
-        x = np.nan_to_num(features(runs))
-        tokens = np.exp(x[:, Feature.BATCH]) * self._space.seq_len
-        activations = tokens * np.exp(2 * x[:, Feature.WIDTH] - x[:, Feature.ASPECT])
+        tokens = np.nan_to_num(setting(runs, "batch_size"), nan=1) * self._space.seq_len
+        activations = tokens * runs.parameters / width(runs) / transformer_parameters(1.0, 1.0)
         parts = np.array([runs.parameters, activations, tokens * (self._space.vocab_size or 0)])
         return np.asarray(np.log(_PRICES @ parts))

@@ -1,21 +1,17 @@
 """The strategy itself: how the budget is divided into rounds, and what the answer says."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
 
 from scaling.laws.screen import cells, require_surface
-from scaling.runs.table import Array, Runs
-from scaling.space import Space
-from scaling.strategies.adaptive.decision import Decision, decide
+from scaling.model.model import DIVERGED, FAR_OFF, Model
+from scaling.runs.table import Runs
+from scaling.strategies.adaptive.decision import Decision
 from scaling.strategies.adaptive.design import design_round
-from scaling.strategies.adaptive.joint import DIVERGED, FAR_OFF, JointModel
-from scaling.strategies.adaptive.outlook import Outlook
 from scaling.strategies.adaptive.rehearsal import CAUTIONS, RESERVE, rehearsal_round, rehearse
 from scaling.strategies.base import Proposal, Recommendation, State, require_completed
-from scaling.strategies.costs import learn_costs
 from scaling.strategies.notes import edge_notes, size_notes
 from scaling.strategies.timing import main_rounds, timing_round
 from scaling.units import format_count
@@ -39,8 +35,7 @@ class Adaptive:
         rounds = self.schedule(state)
         if not rounds:
             return rehearsal_round(state)
-        costs = learn_costs(state)
-        decision = decide(JointModel(state, costs), costs, state.target, CAUTIONS[0])
+        decision = Decision.of(state).with_caution(CAUTIONS[0])
         # A round whose share buys nothing takes the next one's too.
         designs = (design_round(state, decision, allowance) for allowance in accumulate(rounds))
         design = next((design for design in designs if design.configs), None)
@@ -66,18 +61,14 @@ class Adaptive:
     def recommend(self, state: State) -> Recommendation:
         require_completed(state)
         require_surface(cells(state.table)[0])
-        state = replace(state, space=_as_tried(state))
-        costs = learn_costs(state)
-        model = JointModel(state, costs)
-        decision = decide(model, costs, state.target)
-        config = state.space.config(decision.options, decision.row, final=True)
+        decision, space = Decision.of(state, final=True), state.space
+        model, costs = decision.model, decision.costs
+        config = space.config(decision.best, 0, final=True)
         loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
-        ideal = Outlook(model, costs, decision.best, state.target).optimum(state.target)
-        size, allowed = (
-            ideal.parameters,
-            np.clip(ideal.parameters_interval, *state.space.size_range),
-        )
-        sizes = min(float(allowed[0]), config.parameters), max(float(allowed[1]), config.parameters)
+        ideal = replace(decision.optimiser.unshaped(), penalty=None).size_band(state.target)[1]
+        size, *ends = np.concatenate(ideal).tolist()
+        allowed = np.clip(ends, *space.size_range).tolist()
+        sizes = min(allowed[0], config.parameters), max(allowed[1], config.parameters)
         notes = *size_notes(size, state.space), *edge_notes(config, state.space), *_left_out(model)
         return Recommendation(
             config,
@@ -92,26 +83,13 @@ class Adaptive:
         )
 
 
-def _as_tried(state: State) -> Space:
-    """A rate or batch that no run has varied stays as it was, since only priors would move it."""
-
-    def only(tried: Array | None, allowed: Sequence[float] | None) -> float | None:
-        values = np.empty(0) if tried is None else np.unique(tried[tried > 0])
-        return float(values[0]) if len(values) == 1 and len(set(allowed or ())) > 1 else None
-
-    space, table = state.space, state.table
-    batch = only(table.batch_size, space.batch_sizes)
-    fixed = {"learning_rate": only(table.learning_rate, space.learning_rates), "batch_size": batch}
-    return space if space.finals else space.constrained(set=fixed, widen=True)
-
-
-def _left_out(model: JointModel) -> list[str]:
-    count = sum(model.used.set_aside.get(reason, 0) for reason in (FAR_OFF, DIVERGED))
+def _left_out(model: Model) -> list[str]:
+    count = sum(model.runs.set_aside.get(reason, 0) for reason in (FAR_OFF, DIVERGED))
     return [f"Runs left out as diverged or too far off the law: {count}."] if count else []
 
 
 def _reason(decision: Decision, aim: str) -> str:
-    if not len(decision.model.used):
+    if not len(decision.model.runs):
         return "Cheap runs spread over the settings, to find which matter before more is risked."
     loss, low, high = (float(value[0]) for value in decision.model.forecast(decision.best))
     return (

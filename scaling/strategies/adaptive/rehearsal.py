@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from scaling.runs.record import Config
-from scaling.strategies.adaptive.decision import Decision, decide
-from scaling.strategies.adaptive.joint import JointModel
+from scaling.strategies.adaptive.decision import Decision
 from scaling.strategies.base import Proposal, State
-from scaling.strategies.costs import learn_costs
 
 REASON = "Short runs of the likely answer, to time it and to see that it fits in memory."
 RESERVE = 0.04
@@ -24,7 +22,7 @@ def rehearse(state: State, decisions: Sequence[Decision]) -> tuple[Config, ...]:
     configs, taken = list[Config](), {run.config for run in state.runs}
     for decision in decisions:
         model, costs = decision.best, decision.costs
-        model = replace(model, flops=costs.flops(model, LENGTH * state.budget))
+        model = costs.cost.fill(model, LENGTH * state.budget)
         if model.learning_rate is not None:
             model = replace(model, learning_rate=model.learning_rate * 0.7 ** len(configs))
         configs.append(costs.limited(state.space.config(model, 0)))
@@ -35,8 +33,7 @@ def rehearsal_round(state: State) -> Proposal | None:
     done = sum(proposal.kind == "rehearsal" for proposal in state.proposals)
     if state.space.unit != "seconds" or done >= ROUNDS or state.remaining < LENGTH * state.budget:
         return None
-    costs = learn_costs(state)
-    model = JointModel(state, costs)
-    configs = rehearse(state, [decide(model, costs, state.target, c) for c in CAUTIONS])
+    decision = Decision.of(state, final=True)
+    configs = rehearse(state, [decision.with_caution(caution) for caution in CAUTIONS])
     configs = tuple(c for c in configs if state.space.reservation(c) <= state.remaining)
     return Proposal(configs, REASON, "rehearsal") if configs else None

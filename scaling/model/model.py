@@ -1,0 +1,266 @@
+"""The one model of loss: a law with priors, its learned misfit, and robust noise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaling.laws.terms import compose, coordinate, textbook
+from scaling.model.inputs import USUAL_STEPS, Inputs, setting, usual_size
+from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
+from scaling.model.priors import Priors, read_priors
+from scaling.runs.table import Array, Mask, Runs
+from scaling.space import Dimension, Space
+from scaling.units import Z, tokens_for
+
+DIVERGED, FAR_OFF = "diverged", "far off the law"
+MOST_ROWS = 200
+"""The regression is cubic in its rows, so a longer table is summed up in this many."""
+DRAWS = 600
+BLOCK = 1000
+"""Rows forecast at a time, which stay in the processor's cache."""
+SCATTER = 0.006
+"""An ordinary residual in log loss near the best run, for the first, robust fit."""
+WILD = 0.2, 8.0
+"""A log loss this far from that fit, and this many typical misses, is a failure and not noise."""
+TOO_GOOD = 0.6
+"""A loss under this share of the next few lowest is a slip."""
+REMOTE = -0.15, 0.9
+"""Misfit grows with a run's log loss above the best run's, between these bounds."""
+TYPICAL_LOSS = 4.0
+"""Before any run, of which nothing depends on the level."""
+
+
+class Band(NamedTuple):
+    """Values, and the ends of their 90% intervals."""
+
+    value: Array
+    low: Array
+    high: Array
+
+
+class Model:
+    """The posterior given a table. `settings` are those whose effect is to be modelled.
+
+    `space` gives the context length and the vocabulary. With no runs, `flops` places the priors.
+    A setting that a run does not state is taken to be at its best.
+    """
+
+    def __init__(
+        self,
+        table: Runs,
+        space: Space = Space(),
+        settings: Mapping[str, Dimension] = {},
+        *,
+        flops: float = 1e18,
+        priors: Priors | None = None,
+    ) -> None:
+        self.priors = priors = priors or read_priors()
+        table = _plausible(table)
+        top, self._width = _top(table, flops), math.exp(priors.numbers["log_width"])
+        self.inputs = inputs = Inputs.of(table, space, settings, top)
+        self.axes = inputs.axes
+        recipe = {name: setting(top, name).item() for name in (*space.dimensions, "aspect")}
+        self._as_it_was = {name: value for name, value in recipe.items() if value == value}
+        self._composed = compose(inputs.layout)
+        law, y = self._composed.law, np.log(table.loss) - inputs.origin["loss"]
+        self._guide = np.array([[prior.mean for prior in law.priors.values()]])
+        self._largest = math.inf
+        members = priors.members(
+            inputs.layout, [m.name for m in self._misfits(self._place(table.take(slice(0))))]
+        )
+
+        # A first fit without misfit finds the wild runs, and tells how remote each run is.
+        rows = _thin(table, y)
+        scale = np.hypot(SCATTER * np.exp(3 * y[rows].clip(*REMOTE)), self._doubt(y[rows]))
+        first = robust_fit(law, members, self._place(table.take(rows)), y[rows], scale)
+        self._guide = first.best[None]
+        levels = self._in_blocks(lambda x: law(self._guide, x), table)[0]
+        misses = y - levels
+        typical = float(np.median(np.abs(misses[rows]))) if len(y) else 0.0
+        wild = np.abs(misses) > np.maximum(max(WILD[0], WILD[1] * typical), levels / 2)
+        self.table, self.diverged = table, wild & (misses > 0)
+        """All the runs, and those of them that ended far above the law."""
+        self.runs = table.without(self.diverged, DIVERGED).without(wild[~self.diverged], FAR_OFF)
+        """The runs that the loss is fitted to."""
+
+        levels, y = levels[~wild], y[~wild]
+        rows = _thin(self.runs, levels)
+        x = self._place(self.runs.take(rows))
+        self._largest = float(self._scale(x).max(initial=0.0))
+        self.posterior = Posterior(
+            law,
+            members,
+            self._misfits,
+            x,
+            y[rows],
+            start=first.theta,
+            doubt=self._doubt(y[rows]),
+            temper=math.exp(priors.numbers["log_temper"]),
+        )
+
+    def log_loss(self, runs: Runs) -> Array:
+        found = self._in_blocks(lambda x: self.posterior.mean(x)[None], runs)[0]
+        return np.asarray(found + self.inputs.origin["loss"])
+
+    def belief(self, runs: Runs) -> Belief:
+        """Of log loss."""
+        belief = self.posterior.at(self._place(runs))
+        return replace(belief, mean=belief.mean + self.inputs.origin["loss"])
+
+    def covariance(self, a: Belief, b: Belief) -> Array:
+        return self.posterior.covariance(a, b)
+
+    def forecast(self, runs: Runs) -> Band:
+        """The loss that each run would report, and its interval."""
+
+        def moments(x: Columns) -> Array:
+            belief = self.posterior.at(x)
+            return np.array([belief.mean, belief.variance + belief.noise])
+
+        mean, variance = self._in_blocks(moments, runs)
+        half = Z * self._width * np.sqrt(variance)
+        return Band(*np.exp(mean + self.inputs.origin["loss"] + np.outer([0, -1, 1], half)))
+
+    def draws(self, runs: Runs, rng: np.random.Generator) -> Array:
+        """Surfaces that the table allows, as rows of log loss at a few runs."""
+        belief = self.belief(runs)
+        values, vectors = np.linalg.eigh(self.covariance(belief, belief))
+        root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
+        moves = self._width * rng.normal(size=(DRAWS // 2, len(runs))) @ root
+        return np.asarray(belief.mean + np.vstack([moves, -moves]))
+
+    def tuned(self, runs: Runs, offsets: Mapping[str, Array] = {}) -> dict[str, Any]:
+        """Settings for these sizes and tokens: each at its bowl's bottom, plus any offset.
+
+        A label's offset is the index of its choice. What is not modelled is as in the best run.
+        """
+        x, found, posterior = self._place(runs), dict(self._as_it_was), self.posterior
+        for name, axis in self.axes.items():
+            offset = offsets.get(name, np.zeros(len(runs)))
+            if len(axis.choices):
+                found[name] = axis.choices[offset.astype(int)]
+                continue
+            bottom = posterior.weights @ self._composed.bests[name](posterior.constants, x)
+            found[name] = axis.allowed.snap(axis.value(bottom.clip(*axis.ends) + offset))
+            x[coordinate(name)] = axis.place(found[name])
+        return found
+
+    def miss(self, runs: Runs, name: str) -> Array:
+        """How far each run's setting lies above its bowl's bottom, along its axis."""
+        x, posterior = self._place(runs), self.posterior
+        bottom = posterior.weights @ self._composed.bests[name](posterior.constants, x)
+        return np.asarray(x[coordinate(name)] - bottom)
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """Of the textbook core of the likeliest member."""
+        return self.members[self.posterior.likeliest]["law"]
+
+    @property
+    def members(self) -> list[dict]:
+        posterior = self.posterior
+        return [
+            {
+                "name": member.name,
+                "share": float(weight),
+                "law": textbook(dict(zip(posterior.law.priors, row)), self.inputs.origin),
+            }
+            for member, weight, row in zip(
+                posterior.members, posterior.weights, posterior.constants
+            )
+        ]
+
+    def saturated(self, log_loss: Array) -> Mask:
+        """Whether a loss is so near an untrained model's that it says little."""
+        known = self.inputs.vocab_size and len(self.runs)
+        return log_loss > (self.inputs.ceiling + self.inputs.origin["loss"] if known else np.inf)
+
+    def _doubt(self, y: Array) -> Array:
+        return np.maximum(y - self.inputs.ceiling, 0)
+
+    def _in_blocks(self, function: Callable[[Columns], Array], runs: Runs) -> Array:
+        starts = range(0, len(runs) or 1, BLOCK)
+        blocks = [runs.take(slice(i, i + BLOCK)) for i in starts] if len(starts) > 1 else [runs]
+        return np.concatenate([function(self._place(block)) for block in blocks], axis=1)
+
+    def _place(self, runs: Runs) -> dict[str, Array]:
+        """The law's inputs, with each setting that a run does not state at its best."""
+        x = self.inputs(runs)
+        blanks = {name: np.isnan(x[coordinate(name)]) for name in self._composed.bests}
+        if blanks := {name: blank for name, blank in blanks.items() if blank.any()}:
+            x |= {coordinate(name): np.nan_to_num(x[coordinate(name)]) for name in blanks}
+            for name in blanks:
+                best = self._composed.bests[name](self._guide, x)[0]
+                best = best.clip(*self.inputs.axes[name].ends)
+                x[coordinate(name)] = np.where(blanks[name], best, x[coordinate(name)])
+        if "steps" in x and (blank := np.isnan(x["steps"])).any():
+            steps = np.zeros(len(runs)) + x["tokens"]
+            if axis := self.inputs.axes.get("batch_size"):
+                batch = axis.value(x[coordinate("batch_size")])
+                steps = np.log(runs.tokens / batch / self.inputs.seq_len / USUAL_STEPS)
+            x["steps"] = np.where(blank, steps, x["steps"])
+        return x
+
+    def _scale(self, x: Columns) -> Array:
+        return np.asarray(sum(x[name] for name in self.inputs.scales))
+
+    def _misfits(self, x: Columns) -> list[Misfit]:
+        number, scales = self.priors.numbers, [x[name] for name in self.inputs.scales]
+        level, scale = self._composed.law(self._guide, x)[0], self._scale(x)
+        rough, trend, patch = (
+            np.exp(number[f"{name}_growth"] * level.clip(*REMOTE))
+            for name in ("rough", "trend", "patch")
+        )
+        along, across, near = (
+            math.exp(number[f"log_{name}_length"]) for name in ("compute", "ratio", "patch")
+        )
+        far = [scale / along, (scales[-1] - scales[0]) / along]
+        found = [
+            Misfit("noise", np.ones(len(level))),
+            Misfit("rough", rough),
+            Misfit("trend", trend, [scale / along, (scales[-1] - scales[0]) / across]),
+            Misfit("patch", patch, [each / near for each in scales]),
+            Misfit("size", trend, [scales[0] / 0.25]),
+            Misfit("drift", np.maximum(scale - self._largest, 0), []),
+        ]
+        for name, best in self._composed.bests.items():
+            miss = x[coordinate(name)] - best(self._guide, x)[0]
+            found.append(Misfit(coordinate(name), trend * miss, [*far, miss]))
+        for name, count in self.inputs.layout.labels:
+            choice = sum(index * x[coordinate(name, index)] for index in range(count))
+            found.append(Misfit(coordinate(name), trend, [*far, 10 * choice]))
+        for name in sorted(self.inputs.extras & {"epochs", "experts"}):
+            found.append(Misfit(name, trend * x[name], [*far, x[name]]))
+        if "ceiling" in x:
+            found.append(Misfit("level", patch, [level / 0.2]))
+        return found
+
+
+def _plausible(table: Runs) -> Runs:
+    """In a fixed order, and without losses so far below all others that they must be slips."""
+    table = table.take(np.lexsort((table.loss, table.parameters, table.flops)))
+    if len(table) < 10:
+        return table
+    good = np.partition(table.loss, rank := max(2, len(table) // 100))[rank]
+    return table.without(table.loss < TOO_GOOD * good, FAR_OFF)
+
+
+def _top(table: Runs, flops: float) -> Runs:
+    if len(table):
+        return table.take(table.loss.argmin(keepdims=True))
+    size = usual_size(flops)
+    return Runs.of({"parameters": size, "tokens": tokens_for(flops, size), "loss": TYPICAL_LOSS})
+
+
+def _thin(table: Runs, levels: Array) -> Array:
+    """At most MOST_ROWS rows, favouring low losses, and those near the best for their compute."""
+    if len(table) <= MOST_ROWS:
+        return np.arange(len(table))
+    remote = levels + 3 * (levels - np.minimum.accumulate(levels))
+    priority = np.random.default_rng(0).gumbel(size=len(table)) - remote / 0.15
+    return np.sort(np.argpartition(priority, -MOST_ROWS)[-MOST_ROWS:])
