@@ -5,19 +5,16 @@ With --leave-out, it writes one file for each source, learned from the other sou
 
 import json
 import math
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 
-import click
-import loky
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from benchmarks import DATA, SIXTEEN
+from benchmarks import SIXTEEN
 from scaling import load_runs
 from scaling.model.model import Model
-from scaling.model.priors import SHIPPED, Priors
+from scaling.model.priors import Priors
 from scaling.units import Z
 from simulator.evaluation.rolling import rolling_splits, source_of
 
@@ -59,7 +56,9 @@ ROUNDS, STEP = 5, 0.25
 
 def priors_at(offsets, base):
     content = json.loads(json.dumps(asdict(base)))
-    for ((section, name, index), (guess, leeway)), offset in zip(START.items(), offsets):
+    for ((section, name, index), (guess, leeway)), offset in zip(
+        START.items(), offsets, strict=True
+    ):
         value = round(float(guess + leeway * offset), 4)
         if index is None:
             content[section][name] = value

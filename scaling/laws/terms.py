@@ -17,6 +17,7 @@ import numpy as np
 
 from scaling.laws.expression import Expression
 from scaling.laws.law import Law, Prior
+from scaling.laws.modifiers import MODIFIERS
 
 Guess = tuple[float, float]
 """A mean and a standard deviation."""
@@ -91,13 +92,8 @@ def compose(layout: Layout) -> Composed:
     x: dict[str, Any] = {name: Expression(name) for name in (*layout.scales, *layout.extras)}
     x |= {name: Expression(coordinate(name)) for name in layout.numbers}
     size, tokens = x.get("size", 0.0), x.get("tokens", 0.0)
-    if "embedding" in layout.extras:  # Embeddings may add capacity, and may cost FLOPs.
-        size = size + np.log1p(np.exp(c("log_embedding_worth", -3.5, 1.5)) * x["embedding"])
-        tokens = tokens - np.log1p(np.exp(c("log_embedding_cost", -2.5, 2.0)) * x["embedding"])
-    if "experts" in layout.extras:
-        size = size + _experts(c, x)
-    if "epochs" in layout.extras:
-        size, tokens = _repeats(c, x, size, tokens)
+    for name in filter(layout.extras.__contains__, MODIFIERS):
+        size, tokens = MODIFIERS[name](c, x, size, tokens)
 
     guesses = {"log_slope": (log(TYPICAL_SLOPE), 0.6), "log_bend": (log(0.09), 0.5)}
     slope, bend = _slope_and_bend(lambda name: c(name, *guesses.get(name, (0.0, 0.0))))
@@ -219,20 +215,3 @@ def _short_run(c: _Constants, x: Mapping[str, Any], steps: Any, rate_miss: Any) 
         useful = useful + c("short.aspect", 0.0, 0.15) * x["aspect"]
     decay = np.exp(c("short.log_decay", log(0.7), 0.3))
     return np.exp(c("short.log_height", -3.5, 2.0) - decay * useful - Expression("best_loss"))
-
-
-def _experts(c: _Constants, x: Mapping[str, Any]) -> Any:
-    """What experts add to the effective size. As in Clark et al. 2022, their worth saturates."""
-    most = c("experts.log_most", log(300), 1.5)
-    worth = np.logaddexp(0.0, -most) - np.logaddexp(-x["experts"], -most)
-    return (c("experts.worth", 0.35, 0.2) + c("experts.size", 0.0, 0.05) * x["size"]) * worth
-
-
-def _repeats(c: _Constants, x: Mapping[str, Any], size: Any, tokens: Any) -> tuple[Any, Any]:
-    """Effective size and tokens, as in Muennighoff et al. 2023: repeats decay in worth."""
-    patience, epochs = np.exp(c("epochs.log_patience", log(15), 1.0)), x["epochs"]
-    worth = np.log1p(-patience * np.expm1(-np.expm1(epochs) / patience))
-    # A model that is large for its unique tokens starts to learn them by heart.
-    excess = np.logaddexp(0.0, x["size"] - x["tokens"] + epochs - c("epochs.onset", 1.0, 1.5))
-    size = size - np.exp(c("epochs.log_harm", -1.0, 1.0)) * excess * np.tanh(epochs / 2)
-    return size, tokens - epochs + worth

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from scaling.laws.screen import cells
-from scaling.model.estimates import Band
+from scaling.model.model import Band
 from scaling.runs.table import Runs
 from scaling.units import training_flops
 

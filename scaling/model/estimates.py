@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -22,19 +21,12 @@ from scaling.laws.power import (
 )
 from scaling.laws.surface import Surfaces
 from scaling.model.auto import CLEAN_SCATTER
+from scaling.model.model import Band
 from scaling.runs.table import Array, Runs
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN, LEVEL, Z
 
 BLOCK = 200_000
 """Surfaces times runs evaluated at once, which bounds memory."""
-
-
-class Band(NamedTuple):
-    """Values, and the ends of their 90% intervals."""
-
-    value: Array
-    low: Array
-    high: Array
 
 
 def tokens_for(flops: Array, parameters: Array) -> Array:

@@ -24,28 +24,15 @@ from scaling.model.checks import check_target, doubts
 from scaling.model.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
 from scaling.model.held_out import Forecast, HeldOut, score_held_out, unseen
 from scaling.model.intake import read_table
+from scaling.model.optimiser import Optimum
 from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
-from scaling.units import Interval
 
 LawName = Literal["auto", "chinchilla", "isoflop"]
 
 RESAMPLES, MOST_RESAMPLES = 200, 100_000
 FLOPS_RANGE = 1.0, 1e60
-
-
-@dataclass(frozen=True)
-class Optimum:
-    """The best run that some compute can buy."""
-
-    flops: float
-    parameters: float
-    tokens: float
-    loss: float
-    parameters_interval: Interval
-    tokens_interval: Interval
-    loss_interval: Interval
 
 
 @dataclass(frozen=True, eq=False)

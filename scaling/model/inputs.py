@@ -100,7 +100,7 @@ def _proportions(runs: Runs) -> dict[str, Dimension]:
 
 @dataclass(frozen=True)
 class Axis:
-    """A setting as a coordinate: natural logs if the field knows it, else −1 to 1 over its range."""
+    """A setting as a coordinate: natural logs if the field knows it, else its range as −1 to 1."""
 
     allowed: Dimension
     centre: float = 0.0

@@ -159,19 +159,22 @@ class Model:
     @property
     def constants(self) -> dict[str, float]:
         """Of the textbook core of the likeliest member."""
-        return self.members[self.posterior.likeliest]["law"]
+        found: dict[str, float] = self.members[self.posterior.likeliest]["law"]
+        return found
 
     @property
-    def members(self) -> list[dict]:
+    def members(self) -> list[dict[str, Any]]:
         posterior = self.posterior
         return [
             {
                 "name": member.name,
                 "share": float(weight),
-                "law": textbook(dict(zip(posterior.law.priors, row)), self.inputs.origin),
+                "law": textbook(
+                    dict(zip(posterior.law.priors, row, strict=True)), self.inputs.origin
+                ),
             }
             for member, weight, row in zip(
-                posterior.members, posterior.weights, posterior.constants
+                posterior.members, posterior.weights, posterior.constants, strict=True
             )
         ]
 

@@ -15,7 +15,7 @@ from scaling.model.inputs import PROPORTIONS, Axis, usual_size
 from scaling.model.model import Band
 from scaling.runs.table import Array, Runs
 from scaling.space import Choices, Cost, Space
-from scaling.units import LEVEL, training_flops
+from scaling.units import LEVEL, Interval, training_flops
 
 SIZE = "parameters"
 Wishes = Mapping[str, Array]
@@ -28,6 +28,19 @@ PROFILE = np.sinh(np.linspace(-2.5, 2.5, 41)) / 2
 """Log sizes about the best, closer together near it, on which its interval is found."""
 
 
+@dataclass(frozen=True)
+class Optimum:
+    """The best run that some compute can buy."""
+
+    flops: float
+    parameters: float
+    tokens: float
+    loss: float
+    parameters_interval: Interval
+    tokens_interval: Interval
+    loss_interval: Interval
+
+
 class Surface(Protocol):
     """A fitted law, as the optimiser sees it."""
 
@@ -35,6 +48,8 @@ class Surface(Protocol):
     def axes(self) -> Mapping[str, Axis]: ...
 
     def log_loss(self, runs: Runs) -> Array: ...
+
+    def forecast(self, runs: Runs) -> Band: ...
 
     def draws(self, runs: Runs, rng: np.random.Generator) -> Array: ...
 
@@ -132,6 +147,22 @@ class Optimiser:
         runs, (low, high) = self.runs(wishes, amounts), np.transpose(ends)
         size = runs.parameters
         return runs, Band(size, np.minimum(low, size), np.maximum(high, size))
+
+    def optima(self, amounts: ArrayLike, seed: int = 0) -> list[Optimum]:
+        runs, sizes = self.size_band(amounts, seed)
+        columns = runs.flops, runs.tokens, *sizes, *self.surface.forecast(runs)
+        return [
+            Optimum(
+                flops,
+                size,
+                tokens,
+                loss,
+                (low, high),
+                (size * tokens / high, size * tokens / low),
+                (least, most),
+            )
+            for flops, tokens, size, low, high, loss, least, most in np.transpose(columns).tolist()
+        ]
 
     def _values(self, wishes: Wishes, amounts: Array) -> Array:
         runs = self.runs(wishes, amounts)

@@ -12,25 +12,19 @@ import numpy as np
 from scaling.errors import NotIdentifiedError
 from scaling.laws.screen import FEWEST_RUNS
 from scaling.model.backtest import Backtest, score, split
-from scaling.model.fitting import LawName, Optimum, fit
+from scaling.model.fitting import LawName, fit
+from scaling.model.inputs import setting
+from scaling.model.model import Model
+from scaling.model.optimiser import SIZE, Optimum
 from scaling.report.plots import Mark, Subject
 from scaling.runs.table import Array, Runs
-from scaling.strategies.adaptive.joint import SATURATED, JointModel
-from scaling.strategies.adaptive.options import realise
-from scaling.strategies.adaptive.outlook import Outlook
-from scaling.strategies.base import State
-from scaling.strategies.costs import Costs, learn_costs
-from scaling.strategies.features import Feature, features
+from scaling.strategies.adaptive.decision import Decision
+from scaling.strategies.notes import WORDS
 from scaling.study.result import Result
 from scaling.units import Interval, Z
 
-SETTINGS = {
-    "size": ("Parameters", Feature.SIZE, 2.1),
-    "rate": ("Learning rate", Feature.RATE, 2.3),
-    "batch": ("Batch size", Feature.BATCH, 3.0),
-    "shape": ("Width over depth", Feature.ASPECT, 1.4),
-}
-"""Each setting's label and feature, and how far its plot reaches, in natural logs."""
+LABELS = WORDS | {"aspect": "width over depth"}
+SATURATED = "near the ceiling"
 SAFE = 0.05
 VAGUE = 100.0
 """A method whose interval for the size spans more than this factor has given no answer."""
@@ -58,16 +52,21 @@ class Effect:
 class Analysis:
     def __init__(self, result: Result) -> None:
         self.result, self.state, self.answer = result, result.state, result.recommendation
-        costs, own = learn_costs(self.state), self.answer.model
-        self.model = own if isinstance(own, JointModel) else JointModel(self.state, costs)
-        self.is_own = self.model is own
+        self.decision = Decision.of(self.state, final=True)
+        self.model = self.decision.model
+        self.is_own = isinstance(self.answer.model, Model)
         """Whether the recommendation itself came from this model."""
-        best = Runs.from_configs([self.answer.config])
-        self.outlook = Outlook(self.model, costs, best, self.state.target)
+        self.free = replace(self.decision.optimiser.unshaped(), final=False, penalty=None)
+
+    def optimum(self, amount: float) -> Optimum:
+        return self.free.optima(amount)[0]
+
+    def profile(self, sizes: Array, amount: float) -> Array:
+        return np.exp(self.model.log_loss(self.free.runs({SIZE: np.log(sizes)}, amount)))
 
     @cached_property
     def subject(self) -> Subject:
-        used = self.model.used
+        used = self.model.runs
         runs = used.without(self.model.saturated(np.log(used.loss)), SATURATED)
         target, unit = self.state.target, self.state.space.unit
         config, truth = self.answer.config, self.result.truth
@@ -78,8 +77,7 @@ class Analysis:
                 Mark("true best", target, best.parameters, best.tokens, truth.best_loss, True)
             )
         compute = runs.flops if unit == "flops" or runs.seconds is None else runs.seconds
-        outlook = self.outlook
-        return Subject(runs, compute, outlook.profile, outlook.optimum, target, unit, marks)
+        return Subject(runs, compute, self.profile, self.optimum, target, unit, marks)
 
     @cached_property
     def fitted(self) -> Array:
@@ -90,12 +88,8 @@ class Analysis:
         small, large = split(self.subject.runs)
         if len(small) < FEWEST_RUNS:
             return None
-        space, spent, top = (
-            replace(self.state.space, unit="flops"),
-            small.flops.sum(),
-            large.flops.max(),
-        )
-        earlier = JointModel(State(space, (), spent, spent, top, given=small), Costs(space))
+        settings = {name: axis.allowed for name, axis in self.model.axes.items()}
+        earlier = Model(small, self.state.space, settings)
         return score(small, large, earlier.forecast(large))
 
     @cached_property
@@ -103,7 +97,7 @@ class Analysis:
         """Other methods' answers for the recommended run's FLOPs; None where one refuses."""
         found: dict[str, Optimum | None] = {}
         if not self.is_own:
-            found["the joint model of adaptive"] = self.outlook.optimum(self.state.target)
+            found["the joint model of adaptive"] = self.optimum(self.state.target)
         table = self.state.table  # It has passed the checks already.
         for law in get_args(LawName):
             found[f"fit --law {law}"] = None
@@ -117,45 +111,37 @@ class Analysis:
     @cached_property
     def effects(self) -> dict[str, Effect]:
         """For each setting that the runs varied, over the choices that could be trained."""
-        best, used = features(self.outlook.best)[0], features(self.model.used)
-        chosen, truth = _settings(self.outlook.best), self.result.truth
-        true = _settings(Runs.from_configs([truth.best])) if truth else {}
+        optimiser, hazards = replace(self.decision.optimiser, final=False), self.decision.hazards
+        best, truth = Runs.from_configs([self.answer.config]), self.result.truth
         found = {}
-        for name, (label, feature, reach) in SETTINGS.items():
-            if not np.ptp(np.nan_to_num(used[:, feature])) > 0.1 or not np.isfinite(
-                chosen[name][0]
-            ):
+        for name in SIZE, *self.model.axes:
+            if name == "head_size" or not isinstance(chosen := setting(best, name)[0], float):
                 continue
-            wishes = np.nan_to_num(best) + np.outer(
-                np.linspace(-reach, reach, 61), np.eye(len(best))[feature]
-            )
-            runs = realise(wishes, self.state.target, self.outlook.costs)
-            values, rows = np.unique(_settings(runs)[name], return_index=True)
+            wishes = {n: np.repeat(wish, 61) for n, wish in self.decision.wish.items()}
+            wishes[name] += np.linspace(-2.2, 2.2, 61)
+            runs = optimiser.runs(wishes, self.state.target)
+            values, rows = np.unique(setting(runs, name), return_index=True)
             runs = runs.take(rows)
-            # The other settings must have stayed put, which they cannot at the edge of a range.
-            held = abs(np.log(runs.parameters / chosen["size"])) < (
-                np.inf if name == "size" else 0.15
-            )
-            usable = held & (
-                self.model.risk(runs) <= max(SAFE, self.model.risk(self.outlook.best)[0])
-            )
-            if usable.sum() > 1:
-                spot = float(true[name][0]) if true else None
-                waste, band = self._waste(runs.take(usable))
-                found[name] = Effect(
-                    label, values[usable], waste, band, float(chosen[name][0]), spot
-                )
+            # The size must have stayed put, which it cannot at the edge of a range.
+            held = (abs(np.log(runs.parameters / best.parameters)) < 0.15) | (name == SIZE)
+            usable = held & (hazards.chance(runs) <= max(SAFE, hazards.chance(best)[0]))
+            if usable.sum() > 1 and chosen > 0:
+                true = float(setting(Runs.from_configs([truth.best]), name)[0]) if truth else None
+                label = LABELS.get(name, name).capitalize()
+                waste = self._waste(runs.take(usable))
+                found[name] = Effect(label, values[usable], *waste, chosen, true)
         return found
 
     def _waste(self, runs: Runs) -> tuple[Array, tuple[Array, Array]]:
-        belief, loss = self.model.belief(runs), self.model.log_loss(runs)
-        best = int(loss.argmin())
-        shared = self.model.posterior.covariance(belief.take([best]), belief)[0]
+        belief = self.model.belief(runs)
+        best = int(belief.mean.argmin())
+        shared = self.model.covariance(belief.take([best]), belief)[0]
         half = Z * np.sqrt(np.maximum(belief.variance + belief.variance[best] - 2 * shared, 0))
-        gap, waste = loss - loss[best], self.outlook.waste
-        return waste(gap), (waste(gap - half), waste(gap + half))
+        gap = belief.mean - belief.mean[best]
+        waste, low, high = -np.expm1(-np.array([gap, gap - half, gap + half]) / self._slope)
+        return waste, (low, high)
 
-
-def _settings(runs: Runs) -> dict[str, Array]:
-    x = np.exp(features(runs))
-    return {name: x[:, feature] for name, (_, feature, _) in SETTINGS.items()}
+    @cached_property
+    def _slope(self) -> float:
+        half, whole = self.model.log_loss(self.free.best(self.state.target * np.array([0.5, 1])))
+        return max(float(half - whole) / np.log(2), 1e-4)

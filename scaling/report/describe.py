@@ -9,7 +9,7 @@ from scaling.units import Interval, Unit, format_cost, format_count, format_sett
 
 if TYPE_CHECKING:
     from scaling.model.backtest import Backtest
-    from scaling.model.fitting import Optimum
+    from scaling.model.optimiser import Optimum
     from scaling.runs.record import Config, Run
     from scaling.study.result import Result
 

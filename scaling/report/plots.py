@@ -15,7 +15,7 @@ from matplotlib.ticker import PercentFormatter
 
 from scaling.laws import isoflop
 from scaling.laws.isoflop import Minimum
-from scaling.model.fitting import Optimum
+from scaling.model.optimiser import Optimum
 from scaling.report import style
 from scaling.report.style import BLUE, GREEN, GREY, INK, VERMILION, legend, log_axes, panel
 from scaling.runs.table import Array, Runs

@@ -9,11 +9,10 @@ import numpy as np
 from scaling.laws.power import r_squared
 from scaling.model.words import describe_held_out, describe_reading, describe_set_aside
 from scaling.report import describe
-from scaling.report.analysis import FLAT, Analysis
+from scaling.report.analysis import FLAT, SATURATED, Analysis
 from scaling.report.document import Block, Bullets, Plots, Table, Text
 from scaling.report.risks import risks
 from scaling.runs.record import Run, Status
-from scaling.strategies.adaptive.joint import SATURATED
 from scaling.units import format_cost, format_count, format_flops, transformer_parameters
 
 MOST_ROWS = 250
@@ -88,8 +87,7 @@ def _law(analysis: Analysis) -> Iterator[Block]:
             f"{textbook if 'size_exponent' in answer.law else ''} ({constants}). The rest of this "
             "report checks it against a joint model of the same runs."
         )
-    names = {"rate": "learning rate", "batch": "batch size", "shape": "shape"}
-    settings = ", ".join(name for key, name in names.items() if key in analysis.effects)
+    settings = ", ".join(effect.label.lower() for effect in [*analysis.effects.values()][1:])
     yield Text(
         "Loss is modelled as E + ((A/N^α)^(1/k) + (B/D^β)^(1/k))^k in parameters N and tokens D, "
         f"with terms for short runs{', ' + settings if settings else ''}, and a smooth correction "
@@ -98,12 +96,11 @@ def _law(analysis: Analysis) -> Iterator[Block]:
         f"{len(subject.runs):,} runs{describe_set_aside(subject.runs)}, and gives "
         f"{describe.describe_constants(model.constants)} before those terms."
     )
-    if SATURATED in subject.runs.set_aside:
+    if SATURATED in (runs := subject.runs).set_aside:
         yield Text(
-            f"Runs near the ceiling, with losses above {np.exp(model.anchor.ceiling):.2f}, have "
+            f"Runs near the ceiling, with losses above {runs.loss.max():.2f}, have "
             "barely begun to learn."
         )
-    runs = subject.runs
     counted = (
         runs.d_model is not None
         and runs.num_layers is not None
@@ -149,8 +146,8 @@ def _law(analysis: Analysis) -> Iterator[Block]:
 def _extrapolation(analysis: Analysis) -> Iterator[Block]:
     subject, config = analysis.subject, analysis.answer.config
     first, last = (
-        analysis.outlook.optimum(subject.horizon / 100),
-        analysis.outlook.optimum(subject.horizon),
+        analysis.optimum(subject.horizon / 100),
+        analysis.optimum(subject.horizon),
     )
     yield Text(
         f"The target is {subject.horizon / subject.compute.max():.3g} times the largest run. Over "
@@ -172,10 +169,12 @@ def _extrapolation(analysis: Analysis) -> Iterator[Block]:
 def _effects(analysis: Analysis) -> Iterator[Block]:
     captions = {}
     for name, effect in analysis.effects.items():
-        low, high = map(format_flops if name == "rate" else format_count, effect.flat)
+        low, high = map(format_flops if effect.chosen < 1 else format_count, effect.flat)
         good = f"only {low}" if low == high else f"{low} to {high}"
-        captions[name] = f"{effect.label} with an expected waste under {FLAT:.0%}: {good}."
-    if size := analysis.effects.get("size"):
+        captions[f"effect-{name}"] = (
+            f"{effect.label} with an expected waste under {FLAT:.0%}: {good}."
+        )
+    if size := analysis.effects.get("parameters"):
         low, high = map(format_count, size.flat)
         yield Text(f"Sizes from {low} to {high} parameters are expected to waste under {FLAT:.0%}.")
     yield Text(

@@ -22,7 +22,7 @@ def report_plots(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
     yield "contours", plots.contours(subject)
     yield from plots.frontiers(subject)
     for name, effect in analysis.effects.items():
-        yield name, _effect(name, effect)
+        yield f"effect-{name}", _effect(name, effect)
 
 
 def _rounds(analysis: Analysis) -> Figure:
@@ -41,9 +41,11 @@ def _rounds(analysis: Analysis) -> Figure:
 
 
 def _effect(name: str, effect: Effect) -> Figure:
-    figure, axes = panel(f"The cost of another {name}", effect.label, "Share of the big run wasted")
+    figure, axes = panel(
+        f"The cost of another {effect.label.lower()}", effect.label, "Share of the big run wasted"
+    )
     axes.axhline(FLAT, color=GREY, lw=0.8, ls=":")
-    if name == "batch":
+    if name == "batch_size":
         spread = [effect.waste - effect.band[0], effect.band[1] - effect.waste]
         axes.errorbar(effect.values, effect.waste, spread, fmt="o", color=BLUE, capsize=3)
     else:
@@ -52,8 +54,8 @@ def _effect(name: str, effect: Effect) -> Figure:
     axes.axvline(effect.chosen, color=VERMILION, lw=1.5, label="recommended")
     if effect.true:
         axes.axvline(effect.true, color=INK, lw=1, ls="--", label="true best")
-    log_axes(axes, format_flops if name == "rate" else format_count)
-    if name == "batch" and len(effect.values) <= 8:
+    log_axes(axes, format_flops if effect.chosen < 1 else format_count)
+    if name == "batch_size" and len(effect.values) <= 8:
         axes.set_xticks(effect.values, [f"{value:g}" for value in effect.values])
     top = min(max(1.15 * float(effect.band[1].max()), 2 * FLAT), 1)
     axes.set_ylim(max(1.1 * float(effect.band[0].min()) - 0.03 * top, -top / 2), top)

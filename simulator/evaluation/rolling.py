@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from scaling.model.backtest import LARGEST, Backtest, score
-from scaling.model.estimates import Band
+from scaling.model.model import Band
 from scaling.runs.table import Runs
 from scaling.units import training_flops
 

@@ -10,7 +10,7 @@ from scaling.runs.table import Runs
 from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE, flops_config
 from scaling.strategies.adaptive import Adaptive
 from scaling.strategies.adaptive.hazards import Memory
-from scaling.strategies.costs import Runtimes, learn_costs
+from scaling.strategies.costs import learn_costs
 from scaling.strategies.timing import timing_round
 from simulator import evaluate
 
@@ -145,8 +145,11 @@ def queued(size, batch, status, seconds=None, progress=None):
 def test_a_timeout_teaches_the_runtime_model():
     quick = [queued(size, 64, Status.COMPLETED, 100.0) for size in (1e6, 2e6, 4e6)]
     slow = queued(3e8, 64, Status.TIMEOUT, 1500.0, progress=0.5)
-    assert Runtimes(QUEUE_SPACE, quick).seconds(slow.config) < 1500
-    assert Runtimes(QUEUE_SPACE, [*quick, slow]).limited(slow.config).max_seconds > 3000
+    before, after = (
+        learn_costs(State(QUEUE_SPACE, r, 1e4, 0, 1e5)) for r in (quick, [*quick, slow])
+    )
+    assert before.seconds(slow.config) < 1500
+    assert after.limited(slow.config).max_seconds > 3000
 
 
 def test_memory_is_certain_at_what_has_been_seen_and_graded_between():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scaling.model.posterior import Belief
+from scaling.model.posterior import Belief, Posterior
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.candidates import candidates
@@ -57,7 +57,7 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     if not poor.all():
         worth[poor] = 0
 
-    knowledge = _Knowledge(decision, model.belief(rivals), belief)
+    knowledge = Knowledge(model.posterior, model.belief(rivals), belief, bool(space.finals))
     for row in range(len(runs), len(belief.mean)):
         knowledge.observe(row)
     before = knowledge.doubt()
@@ -81,47 +81,49 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     return Design(tuple(config for _, config in chosen), _aim(before - knowledge.doubt(), topics))
 
 
-class _Knowledge:
+class Knowledge:
     """Covariances between the questions that matter and the candidates, as runs are chosen.
 
     Question 0 is the best run's loss. Question j is how much worse rival j is than the best.
     """
 
-    def __init__(self, decision: Decision, rivals: Belief, candidates: Belief) -> None:
-        self._model, self._candidates = decision.model, candidates
+    def __init__(
+        self, posterior: Posterior, rivals: Belief, candidates: Belief, listed: bool = False
+    ) -> None:
+        self._posterior, self._candidates = posterior, candidates
         count = len(rivals.mean)
         contrast = np.eye(count)
         contrast[1:, 0] = -1
         gaps = contrast @ rivals.mean
-        if decision.costs.space.finals:  # Any listed run may be asked about, so forecast them all.
+        if listed:  # Any listed run may be asked about, so forecast them all.
             contrast = np.vstack([contrast, np.eye(count)[1:]])
-        among = self._model.covariance(rivals, rivals)
-        self._questions = (contrast @ among * contrast).sum(1)
-        self._cross = contrast @ self._model.covariance(rivals, candidates)
+        among = self._posterior.covariance(rivals, rivals)
+        self.questions = (contrast @ among * contrast).sum(1)
+        self._cross = contrast @ self._posterior.covariance(rivals, candidates)
         self._variance = candidates.variance + candidates.noise
         self._updates = np.empty((0, len(candidates.mean)))
         self._gaps = np.abs(gaps[1:])
         self._weights = self._sensitivity()
 
     def doubt(self) -> Array:
-        return np.asarray(self._weights * self._questions)
+        return np.asarray(self._weights * self.questions)
 
     def gain(self) -> Array:
         return np.asarray(self._sensitivity() @ self._cross**2 / self._variance)
 
     def observe(self, row: int) -> None:
-        shared = self._model.covariance(self._candidates.take([row]), self._candidates)[0]
+        shared = self._posterior.covariance(self._candidates.take([row]), self._candidates)[0]
         scale = math.sqrt(self._variance[row])
         update = (shared - self._updates[:, row] @ self._updates) / scale
         learned = self._cross[:, row] / scale
         self._cross -= np.outer(learned, update)
-        self._questions = self._questions - learned**2
+        self.questions = self.questions - learned**2
         self._variance = np.maximum(self._variance - update**2, self._candidates.noise)
         self._updates = np.vstack([self._updates, update])
 
     def _sensitivity(self) -> Array:
         """The slope, in each question's variance, of expected regret plus forecast error."""
-        deviation, rivals = np.sqrt(np.maximum(self._questions, 1e-10)), len(self._gaps)
+        deviation, rivals = np.sqrt(np.maximum(self.questions, 1e-10)), len(self._gaps)
         weights = np.full(len(deviation), 2 * FORECAST_WEIGHT / (len(deviation) - rivals))
         # A heavy-tailed stand-in for the normal density keeps distant rivals slightly alive.
         closeness = 1 / (1 + (self._gaps / deviation[1 : rivals + 1]) ** 2 / 2) ** 2
