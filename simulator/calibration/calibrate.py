@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator, default_rng
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
 from scaling.files import write_file
 from scaling.runs.load import load_runs
-from scaling.runs.table import Array, Runs
+from scaling.runs.table import SETTINGS, Array, Runs
 from scaling.services.space import QUEUE_SPACE
 from simulator.calibration.fit import Problem
 from simulator.calibration.offer import open_terms, prepare
@@ -24,9 +24,10 @@ from simulator.worlds.base import OFFERS
 from simulator.worlds.families import Constants
 from simulator.worlds.machine import Machine
 from simulator.worlds.parametric import Parametric, record
-from simulator.worlds.point import Point
+from simulator.worlds.point import Point, Values
 from simulator.worlds.replay import sequence_length
-from simulator.worlds.replies import Steps
+from simulator.worlds.replies import Steps, recorded_steps
+from simulator.worlds.solving import MAD_TO_SD
 from simulator.worlds.spec import WorldSpec
 
 FOLDS = 5
@@ -39,7 +40,6 @@ COMPUTE_WEIGHT = 0.1
 INDEPENDENT_RUNS = 100
 """Misfit is shared between similar runs, so a table counts as no more than this many."""
 FIRST_SCALE, LEAST_SCALE = 0.02, 1e-4
-MAD_TO_SD = 1.4826
 BEST_RUNS, KNEE_REACH = 5, 2.0
 """The exponents may drift from this multiple of the size and length of the best few runs."""
 UNSEEN_SHIFT = 0.08
@@ -113,11 +113,16 @@ def calibrate(
     point = Point.of(runs, seq_len)
     fixed = _knees(runs, point) | ({"rate_pull": 1.0} if space == "flops" else {})
     surface = partial(_reply, seq_len=seq_len)
-    problems = [Problem(surface, "loss", priors_for(runs, space), fixed, centres(point))]
+    inputs = ("parameters", "tokens", *(name for name in SETTINGS if name in runs))
+    table = runs
+    if space == "flops":
+        steps = dict(zip(("step_width", "step_rate"), recorded_steps(runs), strict=True))
+        table, inputs = runs.with_columns(**steps), (*inputs, *steps)
+    problems = [Problem(surface, inputs, "loss", priors_for(runs, space), fixed, centres(point))]
     if space == "queue":
-        problems.append(Problem(_seconds, "seconds", MACHINE, {}, {}))
+        problems.append(Problem(_seconds, inputs, "seconds", MACHINE, {}, {}))
     with threadpool_limits(1):
-        fits = [_fit(p, runs, variants, default_rng([seed, n])) for n, p in enumerate(problems)]
+        fits = [_fit(p, table, variants, default_rng([seed, n])) for n, p in enumerate(problems)]
     constants = {name: value for fit in fits for name, value in fit.constants.items()}
     drawn = {name: values for fit in fits for name, values in fit.variants.items()}
     constants["noise"] = _noise(point, fits[0].misses)
@@ -132,7 +137,7 @@ def calibrate(
         constants["time_noise"] = _noise(point, fits[1].misses)
         constants["slow_share"] = float(np.mean(fits[1].misses < -OUTLIER))
         ranges["activation_bytes"] = list(ACTIVATION_BYTES)
-    terms = open_terms(runs, seq_len) if space == "open" else {}
+    terms = open_terms(runs) if space == "open" else {}
     spec = WorldSpec(constants, space, terms, drawn, ranges)
     return Calibration(spec, runs, fits[0].held_out, fits[1].held_out if fits[1:] else None)
 
@@ -151,25 +156,23 @@ def _fit(problem: Problem, runs: Runs, variants: int, rng: Generator) -> _Fit:
     weights = (kept.flops / kept.flops.max()) ** COMPUTE_WEIGHT
     weights *= min(len(kept), INDEPENDENT_RUNS) / weights.sum()
 
-    def best_fit(some: NDArray[Any] | slice) -> tuple[Array, float]:
-        part = kept.take(some)
-        rough = problem.solve(part, weights[some], FIRST_SCALE)
-        scale = max(float(np.median(np.abs(problem.misses(rough, part)))), LEAST_SCALE)
-        return problem.solve(part, weights[some], scale, rough), scale
-
     folds = rng.permutation(shapes.max() + 1)[shapes] % FOLDS
+    present = np.unique(folds)
+    # One fit without each fold, and last one of all the runs.
+    parts = weights * (folds[rows] != np.append(present, -1)[:, None])
+    rough = problem.solve(kept, parts, FIRST_SCALE, np.zeros((len(parts), len(problem.priors))))
     held_out = np.empty(len(runs))
-    for fold in np.unique(folds):
-        z, _ = best_fit(folds[rows] != fold)
-        held_out[folds == fold] = problem.predict(problem.constants(z), runs.take(folds == fold))
-    z, scale = best_fit(slice(None))
+    for fold, part, start in zip([*present, -1], parts, rough, strict=True):
+        some = kept.take(part > 0)
+        scale = max(float(np.median(np.abs(problem.misses(start, some)))), LEAST_SCALE)
+        z = problem.solve(some, part[part > 0], scale, start[None])[0]
+        held_out[folds == fold] = problem.predict(z, runs.take(folds == fold))
     # Refitting with the priors moved at random varies a constant as far as the data leave it open.
-    others = [
-        problem.constants(problem.solve(kept, weights, scale, z, rng.normal(size=len(z))))
-        for _ in range(variants)
-    ]
-    drawn = {name: [other[name] for other in others] for name in problem.priors}
-    return _Fit(problem.constants(z), drawn, problem.misses(z, runs), held_out)
+    shifts = rng.normal(size=(variants, len(z)))
+    others = problem.solve(kept, weights, scale, z + 0 * shifts, shifts) if variants else shifts
+    drawn = {n: v.tolist() for n, v in problem.constants(others.T).items() if n in problem.priors}
+    constants = {name: float(value) for name, value in problem.constants(z).items()}
+    return _Fit(constants, drawn if variants else {}, problem.misses(z, runs), held_out)
 
 
 def _knees(runs: Runs, point: Point) -> Constants:
@@ -178,13 +181,20 @@ def _knees(runs: Runs, point: Point) -> Constants:
     return {name: KNEE_REACH * math.exp(np.median(values[best])) for name, values in logs.items()}
 
 
-def _reply(constants: Constants, runs: Runs, seq_len: int) -> Array:
-    answered = record(Steps, constants).answered(runs)
-    return np.asarray(Parametric.of(constants).loss(Point.of(answered, seq_len)))
+def _point(columns: dict[str, Values], seq_len: int) -> Point:
+    runs: Any = SimpleNamespace(**{**dict.fromkeys(SETTINGS), **columns}, extra={})
+    return Point.of(runs, seq_len)
 
 
-def _seconds(constants: Constants, runs: Runs) -> Array:
-    return np.asarray(record(Machine, constants).seconds(Point.of(runs, QUEUE_SPACE.seq_len)))
+def _reply(constants: Constants, runs: Any, seq_len: int) -> Values:
+    columns = vars(runs)
+    if "width_pull" in constants:
+        columns = columns | record(Steps, constants).pulled(runs, runs.step_width, runs.step_rate)
+    return Parametric.of(constants).loss(_point(columns, seq_len))
+
+
+def _seconds(constants: Constants, runs: Any) -> Values:
+    return record(Machine, constants).seconds(_point(vars(runs), QUEUE_SPACE.seq_len))
 
 
 def _shapes(runs: Runs) -> NDArray[np.intp]:
@@ -206,9 +216,10 @@ def _noise(point: Point, misses: Array) -> float:
     # The largest runs are those that a study leans on.
     large = np.argsort(point.size + point.tokens)[-min(len(misses) // 2, 2 * INDEPENDENT_RUNS) :]
     places = np.column_stack([part[large] for part in point if isinstance(part, np.ndarray)])
-    distances, pairs = KDTree(places).query(places, k=2)
-    close = distances[:, 1] <= np.median(distances[:, 1])
-    gaps = np.diff(misses[large][pairs[close]])
+    distances = np.linalg.norm(places[:, None] - places, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    close = distances.min(axis=1) <= np.median(distances.min(axis=1))
+    gaps = (misses[large] - misses[large][distances.argmin(axis=1)])[close]
     return MAD_TO_SD * float(
         min(np.median(np.abs(gaps)) / math.sqrt(2), np.median(np.abs(misses[large])))
     )

@@ -1,62 +1,89 @@
 """Constants for a surface or a machine, by robust least squares with priors."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
-from scipy.optimize import least_squares
 
+from scaling.laws.expression import Expression, Program, derivatives
+from scaling.laws.solver import Penalty, solve
 from scaling.runs.table import Array, Runs
 from simulator.calibration.priors import Priors
-from simulator.worlds.families import Constants
+from simulator.worlds.point import Values
 
 LIMIT = 8.0
 """No constant moves further than this many deviations of its prior."""
-TOLERANCE = 1e-4
+TOLERANCE = 3e-5
+BLOCK = 4000
+"""Runs times starts that are worked on at once, which keeps the work in cache."""
 
 
 @dataclass(frozen=True)
 class Problem:
     """Constants are held as `z`, their distances from the priors in standard deviations."""
 
-    predict: Callable[[Constants, Runs], Array]
-    column: str
-    """The column of the runs that is predicted."""
+    formula: Callable[[dict[str, Values], Any], Values]
+    """From the constants and the columns to a prediction, in NumPy's functions."""
+    columns: tuple[str, ...]
+    observed: str
+    """The column that is predicted."""
     priors: Priors
-    fixed: Constants
+    fixed: Mapping[str, float]
     centres: Mapping[str, tuple[str, float]]
 
-    def constants(self, z: Array) -> Constants:
-        pairs = zip(self.priors.items(), z.tolist(), strict=True)
-        found = self.fixed | {name: prior.at(value) for (name, prior), value in pairs}
+    def constants(self, z: Values) -> dict[str, Values]:
+        pairs = zip(self.priors.items(), z, strict=True)
+        found = {**self.fixed, **{name: prior.at(value) for (name, prior), value in pairs}}
         for name, (exponent, middle) in self.centres.items():
             if name in found:
-                found[name] *= math.exp(found[exponent] * middle)
+                found[name] = found[name] * np.exp(found[exponent] * middle)
         return found
+
+    def predict(self, z: Array, runs: Runs) -> Array:
+        return np.asarray(self.formula(self.constants(z), self._view(runs.columns())))
 
     def misses(self, z: Array, runs: Runs) -> Array:
         """Logarithms of predicted over recorded values."""
-        return np.asarray(
-            np.log(self.predict(self.constants(z), runs) / getattr(runs, self.column))
-        )
+        return np.asarray(np.log(self.predict(z, runs) / runs[self.observed]))
 
     def solve(
-        self,
-        runs: Runs,
-        weights: Array,
-        scale: float,
-        start: Array | None = None,
-        shift: Array | float = 0.0,
+        self, runs: Runs, weights: Array, scale: float, starts: Array, shifts: Array | float = 0.0
     ) -> Array:
-        """Minimise a soft-L1 loss that turns linear at `scale`, the priors moved by `shift`."""
-        root = np.sqrt(weights)
+        """From each start, minimise a soft-L1 loss that turns linear at `scale`.
 
-        def residuals(z: Array) -> Array:
-            with np.errstate(all="ignore"):
-                miss = np.nan_to_num(self.misses(z, runs), nan=9, posinf=9, neginf=-9) / scale
-            return np.concatenate([root * miss * np.sqrt(2 / (1 + np.hypot(1, miss))), z - shift])
+        Each start may have its own `weights`, and its own `shifts` of the priors.
+        """
+        np.empty(4_000_000)  # Having freed a block this large, glibc stops paging our arrays out.
+        evaluate = self._program.bind(runs.columns())
 
-        first = np.zeros(len(self.priors)) if start is None else start
-        found = least_squares(residuals, first, bounds=(-LIMIT, LIMIT), ftol=TOLERANCE)
-        return np.asarray(found.x)
+        def model(z: Array) -> tuple[Array, Array]:
+            found = np.empty((len(z), 1 + len(self.priors), len(runs)))
+            for index, part in enumerate(evaluate(z.T[:, :, None])):
+                found[:, index] = part
+            return found[:, 0], found[:, 1:]
+
+        return solve(
+            model,
+            starts,
+            penalty=Penalty("soft_l1", scale),
+            weights=weights / scale**2,
+            prior=(shifts, 1.0),
+            bounds=(-LIMIT, LIMIT),
+            tolerance=TOLERANCE,
+            block=max(BLOCK // len(runs), 1),
+        ).theta
+
+    def _view(self, columns: Mapping[str, Values]) -> Any:
+        return SimpleNamespace(**{name: columns[name] for name in self.columns})
+
+    @cached_property
+    def _program(self) -> Program:
+        """The miss and all its derivatives, for the price of a few predictions."""
+        free = [f"z {name}" for name in self.priors]
+        columns = self._view({name: Expression(name) for name in self.columns})
+        predicted = self.formula(self.constants(map(Expression, free)), columns)
+        miss = np.log(predicted / Expression(self.observed))
+        return Program([miss, *derivatives(miss, free)], free)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scaling.errors import NotIdentifiedError
-from scaling.runs.table import SETTINGS, Array, Runs
+from scaling.runs.table import SETTINGS, Runs
 from scaling.services.space import (
     QUEUE_SPACE,
     from_flops_api,
@@ -14,6 +14,7 @@ from scaling.services.space import (
 from scaling.units import training_flops
 from simulator.worlds.base import REACH
 from simulator.worlds.replay import sequence_length
+from simulator.worlds.table import is_swept, swept_terms
 
 FEWEST_RUNS, FEWEST_SIZES = 8, 3
 SIZE_REACH = 4.0
@@ -30,7 +31,7 @@ def prepare(runs: Runs) -> tuple[Runs, str]:
             f"{lengths} token counts."
         )
     columns = runs.columns()
-    complete = {name for name, column in columns.items() if np.isfinite(column).all()}
+    complete = {n for n in (*SETTINGS, "seconds") if n in columns and np.isfinite(columns[n]).all()}
     if complete.issuperset(SETTINGS):
         if from_flops_api(runs):
             return runs, "flops"
@@ -42,19 +43,13 @@ def prepare(runs: Runs) -> tuple[Runs, str]:
     unused |= {
         n: columns[n]
         for n in ("batch_size", "learning_rate")
-        if n in complete and _swept(runs, columns[n])
+        if n in complete and is_swept(runs, columns[n])
     }
     flops = training_flops(runs.parameters, runs.tokens)
     return replace(runs, flops=flops, **unused), "open"
 
 
-def _swept(runs: Runs, setting: Array) -> bool:
-    """Whether two runs of one size and length differ in it. If not, its effect cannot be seen."""
-    sizes = np.column_stack([runs.parameters, runs.tokens])
-    return len(np.unique(np.column_stack([sizes, setting]), axis=0)) > len(np.unique(sizes, axis=0))
-
-
-def open_terms(runs: Runs, seq_len: int) -> dict[str, Any]:
+def open_terms(runs: Runs) -> dict[str, Any]:
     """The budget buys the largest run twice, and the target is as far beyond it as the API's."""
     budget = 2 * float(runs.flops.max())
     terms: dict[str, Any] = {
@@ -64,10 +59,5 @@ def open_terms(runs: Runs, seq_len: int) -> dict[str, Any]:
             float(runs.parameters.min()) / SIZE_REACH,
             float(runs.parameters.max()) * SIZE_REACH,
         ],
-        "seq_len": seq_len,
     }
-    if runs.learning_rate is not None:
-        terms["learning_rates"] = [float(runs.learning_rate.min()), float(runs.learning_rate.max())]
-    if runs.batch_size is not None:
-        terms["batch_sizes"] = np.unique(np.ceil(runs.batch_size)).astype(int).tolist()
-    return terms
+    return terms | swept_terms(runs)

@@ -4,7 +4,6 @@ Exponents are centred on published fits, and the response to rate and batch on L
 The priors on short runs are only wide guesses at scale.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from scaling.runs.table import Runs
 from scaling.space import USUAL_ASPECT
 from simulator.worlds.machine import Machine
 from simulator.worlds.parametric import Start
-from simulator.worlds.point import Point
+from simulator.worlds.point import Point, Values
 
 FLOOR_SHARE = 0.6
 """The floor is expected near this share of the lowest loss seen."""
@@ -28,9 +27,9 @@ class Prior(NamedTuple):
     spread: float
     positive: bool = True
 
-    def at(self, deviations: float) -> float:
+    def at(self, deviations: Values) -> Values:
         change = self.spread * deviations
-        return self.centre * math.exp(change) if self.positive else self.centre + change
+        return self.centre * np.exp(change) if self.positive else self.centre + change
 
 
 Priors = dict[str, Prior]

@@ -66,7 +66,7 @@ def load_world(source: WorldSource | None = None, seed: int | None = None, **key
         label, seed = found.name, found.seed if seed is None else seed
         found = found.spec
     elif isinstance(found, Mapping):
-        found, keys = WorldSpec(), {"space": "open", **found, **keys}
+        found, keys = _start({**found, **keys}, Path(), "open")
     elif is_loss_function(found):
         space = "flops" if set(named_settings(found)) & set(SETTINGS) else "open"
         found = WorldSpec(space=space, form=found)
@@ -110,6 +110,21 @@ def _named(name: str) -> Any:
         f"There is no world {name!r}: use {known}, a .toml file, table:FILE, replay:FILE or "
         "module:name."
     )
+
+
+def _start(content: dict[str, Any], folder: Path, space: str) -> tuple[WorldSpec, dict[str, Any]]:
+    """What the content is laid over, and the rest of it. A space alone gets a drawn loss."""
+    alone = "space" in content and content.keys() <= {"space", "unit", "budget", "target", "name"}
+    like = content.pop(
+        "like", "random:tune" if alone and not isinstance(content["space"], str) else None
+    )
+    if like is None:
+        return WorldSpec(), {"space": space, **content}
+    kind, _, file = str(like).partition(":")
+    named = f"table:{folder / Path(file).expanduser()}" if kind == "table" else str(like)
+    if kind != "table" and (kind not in (*WORLDS, *DRAWN) or named.lower().endswith(".toml")):
+        raise InputError(f"`like` takes a built-in world or table:FILE, not {like!r}.")
+    return _named(named), content
 
 
 def _own(found: Any, name: str, seed: int, keys: Mapping[str, Any]) -> World:
@@ -167,7 +182,16 @@ def _file(path: Path, modified: int) -> WorldSpec:
         raise InputError(f"The world file {path} is not UTF-8 text; save it as such.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The world file {path} cannot be used: {error}.") from None
-    return _checked(WorldSpec(), content, f"The world file {path}")
+    if "command" in content:
+        from scaling.services.trainer.settings import read_trainer_file
+
+        file = read_trainer_file(path)
+        content = {
+            "space": file.space.build(file.unit),
+            "budget": file.budget,
+            "target": file.target,
+        }
+    return _checked(*_start(content, path.parent, "flops"), f"The world file {path}")
 
 
 @lru_cache(maxsize=8)

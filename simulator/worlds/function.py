@@ -1,15 +1,15 @@
 """A user's function `(parameters, tokens, ...) -> loss` as a surface."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 import numpy as np
 from numpy.random import Generator
 
 from scaling.errors import InputError
 from scaling.runs.table import SETTINGS
-from scaling.space import Choices, Dimension, Space
+from scaling.space import Choices, Range, Space
 from simulator.worlds.base import Offer
 from simulator.worlds.own import value_at
 from simulator.worlds.point import Point, Values
@@ -18,7 +18,7 @@ from simulator.worlds.surface import Surface
 
 STEPS, ZOOMS = 9, 5
 """A line search tries so many values, then so many times again around the best of them."""
-ROUNDS = 4
+ROUNDS = 3
 """Of tuning several settings in turn, since the best of one may depend on another."""
 RESPONSES = {
     "d_model": "aspect",
@@ -87,31 +87,39 @@ class Function(Surface):
         return [n for n in self.names if n in self._space.dimensions and n != "batch_size"]
 
     def _at_best(self, point: Point, names: list[str]) -> Point:
+        """Each choice is judged with the ranges at their best for it."""
         dimensions = self._space.dimensions
         for name in names:
             point = self._with(point, name, dimensions[name].middle)
-        for name in names * (ROUNDS if len(names) > 1 else 1):
-            point = self._with(point, name, self._best(point, name, dimensions[name]))
+        ranges = [name for name in names if isinstance(dimensions[name], Range)]
+        lists = [name for name in names if name not in ranges]
+        for name in _in_turn(lists):
+            column = cast(Choices, dimensions[name]).column
+            tries = (self._tune(self._with(point, name, value), ranges) for value in column)
+            point = self._with(point, name, column[self._least(tries)])
+        return self._tune(point, ranges)
+
+    def _tune(self, point: Point, ranges: list[str]) -> Point:
+        for name in _in_turn(ranges):
+            dimension, best, steps = (
+                self._space.dimensions[name],
+                0.5,
+                np.linspace(-0.5, 0.5, STEPS),
+            )
+            for _ in range(ZOOMS):
+                values = (dimension.snap(value_at(dimension, best + step)) for step in steps)
+                best = best + steps[self._least(self._with(point, name, v) for v in values)]
+                steps = steps * 2 / (STEPS - 1)
+            point = self._with(point, name, dimension.snap(value_at(dimension, best)))
         return point
+
+    def _least(self, tries: Iterable[Point]) -> Values:
+        return np.nan_to_num([self._call(point) for point in tries], nan=np.inf).argmin(axis=0)
 
     def _with(self, point: Point, name: str, values: Values) -> Point:
         if name == "learning_rate":
             return point.at_rate(np.log(values), self._space)
         return point._replace(own={**point.own, name: values})
-
-    def _best(self, point: Point, name: str, dimension: Dimension) -> Values:
-        def least(tries: Any) -> Values:
-            losses = [self._call(self._with(point, name, values)) for values in tries]
-            return np.nan_to_num(losses, nan=np.inf).argmin(axis=0)
-
-        if isinstance(dimension, Choices):
-            return dimension.column[least(dimension.column)]
-        best: Values = 0.5
-        steps = np.linspace(-0.5, 0.5, STEPS)
-        for _ in range(ZOOMS):
-            choice = least(dimension.snap(value_at(dimension, best + step)) for step in steps)
-            best, steps = best + steps[choice], steps * 2 / (STEPS - 1)
-        return dimension.snap(value_at(dimension, best))
 
     def _call(self, point: Point) -> Values:
         logs = {
@@ -137,3 +145,7 @@ def _undone(logarithm: Values) -> Values:
     value = np.exp(logarithm)
     whole = np.round(value)
     return np.where(np.abs(value - whole) < 1e-13 * value, whole, value)[()]
+
+
+def _in_turn(names: list[str]) -> list[str]:
+    return names * (ROUNDS if len(names) > 1 else 1)

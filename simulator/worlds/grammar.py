@@ -17,6 +17,10 @@ from simulator.worlds.point import Point, Values
 from simulator.worlds.responses import Response, Responsive, big_run, draw_responses, log_uniform
 from simulator.worlds.surface import UNTRAINED, Surface, beyond, capped, with_embedding
 
+PROGRESS = (1.15, 1.65)
+"""How many times higher the loss may be at a hundredth of the compute, as in real sweeps."""
+DRAWS = 20
+
 T = TypeVar("T")
 Axis: TypeAlias = Callable[[Values], Values]
 """From a logarithm of size or tokens, 0 at the big run, to how far its term has fallen."""
@@ -123,6 +127,13 @@ class Drawn(Surface):
     def noisiness(self, loss: float) -> float:
         return float(min(max(loss / self.loss(self.big), 1.0) ** self.noise_power, 5.0))
 
+    def progress(self) -> float:
+        """The best loss at a hundredth of the big run's compute, over the big run's."""
+        big, less = self.big, math.log(100) * np.linspace(0, 1, 21)
+        tokens = big.tokens - less[::-1]
+        small = big._replace(size=big.size - less, tokens=tokens, width=big.width - less / 3)
+        return float(self.loss(small).min() / self.loss(big))
+
     def settled(self, loss: float) -> "Drawn":
         """With the big run's size the best for its compute, and with that loss there."""
         step, big = np.array([[-0.05], [0.05]]), self.big
@@ -144,11 +155,25 @@ class Grammar:
     """Each method draws one part of a world."""
 
     def draw(self, offer: Offer, rng: Generator) -> tuple[Surface, dict[str, float]]:
-        big, loss = big_run(offer, rng), rng.uniform(2.4, 3.8)
+        big = big_run(offer, rng)
+        for _ in range(DRAWS):
+            mean = self.mean(rng, big)
+            if PROGRESS[0] < mean.progress() < PROGRESS[1]:
+                break
+        drawn = draw_responses(rng, offer.space, big)
+        responses = {name: self.response(rng, name, found, big) for name, found in drawn.items()}
+        cliff = pick(rng, [math.inf, rng.uniform(4.0, 9.0)])
+        return Responsive(mean, responses, cliff), self.noise(rng)
+
+    def mean(self, rng: Generator, big: Point) -> Drawn:
+        loss = rng.uniform(2.4, 3.8)
         if rng.random() < 0.25:
             floor, exponents = 0.0, rng.uniform(0.07, 0.14, 2)
         else:
             floor, exponents = loss * rng.uniform(0.45, 0.75), rng.uniform(0.22, 0.45, 2)
+        # A space of tiny models has a vocabulary and runs to match.
+        vocabulary = min(1.0, 0.6 / math.expm1(with_embedding(big, 1.0)))
+        brevity = min(1.0, math.exp(big.steps) / 30_000)
         mean = Drawn(
             big,
             floor,
@@ -156,15 +181,12 @@ class Grammar:
             (float(exponents[0]), float(exponents[1])),
             (self.axis(rng), self.axis(rng)),
             self.join(rng) if floor else Coupled(rng.uniform(0.08, 0.3)),
-            embedding_size=pick(rng, [0.0, rng.uniform(0.1, 1.0)]),
-            embedding_cost=pick(rng, [0.0, 0.0, 1.0]),
-            fewest_steps=pick(rng, [0.0, log_uniform(rng, 100, 1500)]),
+            embedding_size=vocabulary * pick(rng, [0.0, rng.uniform(0.1, 1.0)]),
+            embedding_cost=vocabulary * pick(rng, [0.0, 0.0, 1.0]),
+            fewest_steps=brevity * pick(rng, [0.0, log_uniform(rng, 100, 1500)]),
             noise_power=pick(rng, [0.0, rng.uniform(1.0, 4.0)]),
         )
-        drawn = draw_responses(rng, offer.space, big)
-        responses = {name: self.response(rng, name, found, big) for name, found in drawn.items()}
-        cliff = pick(rng, [math.inf, rng.uniform(4.0, 9.0)])
-        return Responsive(self.finish(rng, mean).settled(loss), responses, cliff), self.noise(rng)
+        return self.finish(rng, mean).settled(loss)
 
     def axis(self, rng: Generator) -> Axis:
         knee = Knee(rng.uniform(-3.0, -0.5), log_uniform(rng, 0.72, 1.4))

@@ -44,8 +44,8 @@ class Powers:
     data_knee: float = 1e10
 
     def reducible(self, size: Values, tokens: Values) -> Values:
-        size_term = math.log(self.A) - self.alpha * size
-        data_term = math.log(self.B) - self.beta * tokens
+        size_term = np.log(self.A) - self.alpha * size
+        data_term = np.log(self.B) - self.beta * tokens
         if self.cross:
             data_term = data_term - self.cross * (size - SIZE) * (tokens - TOKENS)
         if self.alpha_shift or self.beta_shift:
@@ -77,7 +77,7 @@ class Shape:
         return point._replace(tokens=point.tokens - with_embedding(point, self.embedding_cost))
 
     def effective_size(self, point: Point) -> Values:
-        aspect_miss = point.where_given("aspect", point.aspect - math.log(self.aspect))
+        aspect_miss = point.where_given("aspect", point.aspect - np.log(self.aspect))
         return (
             point.size
             + (with_embedding(point, self.embedding_size) if self.embedding_size else 0.0)
@@ -113,7 +113,7 @@ class Tuning:
 
     def best_rate(self, point: Point) -> Values:
         return (
-            math.log(self.rate)
+            np.log(self.rate)
             + self.rate_width * (point.width - WIDTH)
             + self.rate_batch * (point.batch - BATCH)
             + self.rate_tokens * (point.tokens - TOKENS)
@@ -124,7 +124,7 @@ class Tuning:
         return point.where_given("rate", point.rate - self.best_rate(point))
 
     def factor(self, point: Point, rate_miss: Values) -> Values:
-        best_batch = math.log(self.batch) + self.batch_tokens * (point.tokens - TOKENS)
+        best_batch = np.log(self.batch) + self.batch_tokens * (point.tokens - TOKENS)
         batch_miss = point.where_given("batch", point.batch - best_batch)
         return np.exp(
             _by_sign(rate_miss, self.rate_below, self.rate_above) * rate_miss**2
@@ -192,7 +192,7 @@ class Start:
         if not self.onset:
             return loss
         early = point.steps - self.onset_rate * slowing + self.onset_width * width
-        still_high = 1 / (1 + np.exp(self.onset_power * (early - math.log(self.onset))))
+        still_high = 1 / (1 + np.exp(self.onset_power * (early - np.log(self.onset))))
         return loss + (self.ceiling - self.plateau) * still_high
 
 
@@ -248,4 +248,4 @@ def field_names(*kinds: Any) -> list[str]:
 
 
 def _by_sign(miss: Values, below: float, above: float) -> Values:
-    return below + (above - below) * (miss > 0)
+    return below + (above - below) * (1 + np.sign(miss)) / 2

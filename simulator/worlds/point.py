@@ -71,7 +71,8 @@ class Point(NamedTuple):
 
     def where_given(self, name: str, miss: Values) -> Values:
         """How far a setting is from its best: nowhere, for a run that does not have it."""
-        return np.where(self.lacks[name], 0.0, miss) if name in self.lacks else miss
+        lacking = self.lacks.get(name)
+        return miss if lacking is None else 0.0 if lacking is True else np.where(lacking, 0.0, miss)
 
     def at_rate(self, rate: Values, space: Space) -> "Point":
         """With the allowed rate nearest to this one, if the space sells rates."""

@@ -11,6 +11,7 @@ import numpy as np
 from scaling.runs.record import Config
 from scaling.runs.table import Runs
 from scaling.units import transformer_parameters
+from simulator.worlds.point import Values
 
 Subject = TypeVar("Subject", Config, Runs)
 
@@ -61,10 +62,18 @@ class Steps:
         fields = runs.d_model, runs.num_layers, runs.learning_rate
         if not (self.width_pull or self.rate_pull) or any(field is None for field in fields):
             return asked
-        nearest = STEP_WIDTHS[_WIDTH_EDGES.searchsorted(runs.d_model, side="right")]
-        below = STEP_RATES[STEP_RATES[1:].searchsorted(runs.learning_rate, side="right")]
+        return replace(asked, **self.pulled(runs, *recorded_steps(runs)))
+
+    def pulled(self, runs: Any, nearest: Values, below: Values) -> dict[str, Values]:
+        """The fields that change, given the recorded width and rate that pull on each run."""
         width = runs.d_model ** (1 - self.width_pull) * nearest**self.width_pull
         rate = runs.learning_rate ** (1 - self.rate_pull) * below**self.rate_pull
         size = transformer_parameters(width, runs.num_layers)
         tokens = runs.tokens * runs.parameters / size
-        return replace(asked, parameters=size, tokens=tokens, d_model=width, learning_rate=rate)
+        return {"parameters": size, "tokens": tokens, "d_model": width, "learning_rate": rate}
+
+
+def recorded_steps(runs: Any) -> tuple[Values, Values]:
+    """The nearest recorded width, and the recorded rate below."""
+    nearest = STEP_WIDTHS[_WIDTH_EDGES.searchsorted(runs.d_model, side="right")]
+    return nearest, STEP_RATES[STEP_RATES[1:].searchsorted(runs.learning_rate, side="right")]

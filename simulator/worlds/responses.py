@@ -18,13 +18,14 @@ from scaling.runs.record import Config
 from scaling.space import USUAL_HEAD_DIM, Space
 from scaling.units import FLOPS_PER_PARAMETER_TOKEN
 from simulator.worlds.base import Offer
+from simulator.worlds.machine import Machine
 from simulator.worlds.point import Point, Values
 from simulator.worlds.surface import Surface
 
 ELASTICITY = 0.045
 """What the logarithm of a language model's loss gains from a factor of e in compute."""
 SECONDS_AS_FLOPS = 2e14
-"""About what an accelerator does in a second. It only places a world that charges by the second."""
+"""About what an accelerator does in a second. It only sizes a world that charges by the second."""
 
 Channel: TypeAlias = Literal["size", "tokens", "loss"]
 
@@ -121,11 +122,14 @@ class Responsive(Layer):
 
 def big_run(offer: Offer, rng: Generator) -> Point:
     """Where to put a drawn world's best run: near usual tokens per parameter, and buildable."""
-    flops = offer.target * (SECONDS_AS_FLOPS if offer.space.unit == "seconds" else 1)
+    timed = offer.space.unit == "seconds"
+    flops = offer.target * (SECONDS_AS_FLOPS if timed else 1)
     smallest, largest = offer.space.size_range
     most = min(math.sqrt(flops / FLOPS_PER_PARAMETER_TOKEN / 5), largest / 1.3)
     size = min(log_uniform(rng, max(most / 5, smallest), max(most, 2 * smallest)), largest)
-    return run_of(size, flops, offer.space)
+    big = run_of(size, flops, offer.space)
+    tokens = Machine().tokens(big, offer.target) if timed else math.exp(big.tokens)
+    return big._replace(tokens=math.log(min(max(tokens, 1.0), offer.space.tokens[1])))
 
 
 def run_of(size: float, flops: float, space: Space) -> Point:

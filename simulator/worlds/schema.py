@@ -62,7 +62,9 @@ class WorldFile(BaseModel):
 
 def checked(spec: WorldSpec, content: Mapping[str, Any]) -> WorldSpec:
     """The specification with the content laid over it, or an InputError that names the fault."""
-    content = _plain(content)
+    table, content = content.get("space"), _plain(content)
+    if isinstance(table, Mapping):
+        content["space"] = _own_space(table, content.pop("unit", "flops"))
     try:
         WorldFile.model_validate(content)
     except ValidationError as error:
@@ -74,6 +76,17 @@ def checked(spec: WorldSpec, content: Mapping[str, Any]) -> WorldSpec:
     _check_offer(spec)
     _check_constants(spec)
     return spec
+
+
+def _own_space(table: Mapping[str, Any], unit: Any) -> Space:
+    """As a trainer's file writes it. For an own setting, a tuple is a range."""
+    from scaling.services.trainer.settings import SpaceTable, space_of
+
+    table = {n: _plain(v) if n in SpaceTable.model_fields else v for n, v in table.items()}
+    try:
+        return space_of({"unit": unit, "space": table}, "it")
+    except InputError as error:
+        raise InputError(str(error).removeprefix("Cannot use it: ")) from None
 
 
 def _plain(value: Any) -> Any:
@@ -88,6 +101,8 @@ def _plain(value: Any) -> Any:
 def _check_offer(spec: WorldSpec) -> None:
     if not isinstance(spec.space, Space) and spec.space not in tuple(OFFERS):
         raise InputError(f"space must be one of {', '.join(OFFERS)}, or a table of settings")
+    if isinstance(spec.space, Space) and (spec.space.pool or spec.space.finals):
+        raise InputError("its space is a list of runs, which only replay:FILE can sell")
     if spec.space != "open" and (keys := sorted(spec.terms.keys() - {"budget", "target"})):
         raise InputError(f'{keys[0]} can be set only with space = "open"')
 

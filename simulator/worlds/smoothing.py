@@ -13,10 +13,14 @@ from simulator.worlds.solving import MAD_TO_SD, differenced
 
 GRID = 64
 """The misfit is kept at so many places along each of compute and tokens per parameter."""
-MOST_FREEDOM = 30.0
-"""The misfit has no more degrees of freedom than this, nor than a third of the runs."""
+MOST_FREEDOM = 40.0
+"""The misfit has no more degrees of freedom than this, nor than half of the runs."""
 WILD = 6.0
 """A run so many deviations from what its neighbours say, and over 2%, is left out."""
+VALLEY = 1.5
+"""Runs within this log factor of the best tokens per parameter are the ones that compete."""
+DEEPEST_DIP = 0.003
+"""In log loss. A deeper second valley comes of the shapes that a table's sizes happened to have."""
 OUTSIDE_PRICE = 0.3
 """Far beyond the table's tokens per parameter, each factor of e wastes at least this much."""
 
@@ -58,7 +62,7 @@ class Smoothed:
 
     @classmethod
     def through(cls, size: Array, tokens: Array, log_loss: Array, screen: bool = True) -> Self:
-        """As closely as cross-validation allows, and as lets more tokens always help."""
+        """As closely as cross-validation allows, while each profile keeps one valley."""
         middle = float(size.mean()), float(tokens.mean())
         weights = np.exp(4 * (log_loss.min() - log_loss)).clip(0.01)  # Poor runs scatter more.
         trend = _fit_trend(size - middle[0], tokens - middle[1], log_loss, weights)
@@ -71,7 +75,7 @@ class Smoothed:
         found, errors = plain, misses
         for coefficients, left_out in _splines(places, misses, weights):
             curved = replace(plain, misfit=(on_grid @ coefficients).reshape(GRID, GRID))
-            if curved._falls(axes[0], axes[1], log_loss.min() + math.log(2)):
+            if curved._is_regular(axes[0], axes[1]):
                 found, errors = curved, left_out
                 break
         scaled = np.abs(errors) * np.sqrt(weights)
@@ -81,14 +85,20 @@ class Smoothed:
         better = log_loss <= np.median(log_loss)
         return replace(found, noise=MAD_TO_SD * float(np.median(np.abs(errors[better]))))
 
-    def _falls(self, reach: Array, length: Array, worst: float) -> bool:
-        """Whether more tokens help each model, and more compute helps at each length.
-
-        Runs that are worse than `worst` are too poor to matter.
-        """
-        here, step = self._at(reach, length), 0.05
-        further = self._at(reach + step, length + step), self._at(reach + step, length)
-        return bool(np.all((np.maximum(*further) < here) | (here > worst)))
+    def _is_regular(self, reach: Array, length: Array) -> bool:
+        """Whether, on a grid, each profile has one valley, in which more compute helps."""
+        size, tokens = (reach - length) / 2, (reach + length) / 2
+        here = self.log_loss(size, tokens)
+        best = length[0, here.argmin(axis=1)][:, None]
+        near = np.abs(length - best) < VALLEY
+        further = np.maximum(
+            self.log_loss(size, tokens + 0.02), self.log_loss(size + 0.02, tokens + 0.02)
+        )
+        climbs = np.diff(here, axis=1) * np.sign(length[:, :-1] - best + 1e-9)
+        dip = (
+            (np.minimum(climbs, 0) * (np.abs(length - best) < 2 * VALLEY)[:, 1:]).sum(axis=1).min()
+        )
+        return bool(np.all(further[near] < here[near]) and dip > -DEEPEST_DIP)
 
 
 def _cell(values: Values, ends: tuple[float, float]) -> tuple[Values, Values]:
@@ -134,7 +144,7 @@ def _splines(places: Array, misses: Array, weights: Array) -> list[tuple[Array, 
     modes, bends = free @ turn, bends.clip(0)
     fits, scores = [], []
     for stiffness in np.geomspace(1e-2, 1e5, 22):
-        if 3 + np.sum(bends / (bends + stiffness)) > min(MOST_FREEDOM, count / 3 + 3):
+        if 3 + np.sum(bends / (bends + stiffness)) > min(MOST_FREEDOM, count / 2):
             continue
         shrunk = modes / (bends + stiffness)
         pulls = shrunk @ (modes.T @ misses)

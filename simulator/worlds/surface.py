@@ -17,7 +17,7 @@ KNEE_SHARPNESS = 2.0
 
 
 class Surface(ABC):
-    """The noise-free loss of any run. For one model, it must not rise with the tokens."""
+    """The noise-free loss of any run. A model that competes must gain from more tokens."""
 
     @abstractmethod
     def loss(self, point: Point) -> Values:

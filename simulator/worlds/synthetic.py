@@ -115,15 +115,25 @@ class SyntheticWorld:
         return self._search.best(float(compute))
 
     def truth(self, config: Config, target: float) -> Truth:
-        """A run that cannot be built or trained is given the loss of an untrained model."""
+        """A run that cannot be built or trained is given the loss of an untrained model.
+
+        A setting that is on sale and that the run leaves out counts at its default, not its best.
+        """
         best, best_loss = self.optimum(target)
-        point = Point.of(config, self.space.seq_len)
+        given = {name: value for name, value in config.values().items() if value is not None}
+        values = {name: each.middle for name, each in self.space.dimensions.items()} | given
+        point = Point.of(Config.from_values(values), self.space.seq_len)
+        if self.space.widths:
+            point = point._replace(lacks={n: v for n, v in point.lacks.items() if n != "aspect"})
+        allowed = all(
+            each.allows([values[name]]).all() for name, each in self.space.settings.items()
+        )
         cost = training_flops(config.parameters, config.tokens)
         fits = bool(cost <= target * ROUNDING)
         if machine := self._machine:
             fits = bool(machine.seconds(point) <= target * ROUNDING)
             fits = fits and not machine.out_of_memory(point)
-        if self._fails(point) or (config.d_model or 0) % (config.num_heads or 1):
+        if not allowed or self._fails(point) or (config.d_model or 0) % (config.num_heads or 1):
             return Truth(best_loss, self.surface.ceiling, 1.0, best, fits)
         loss = float(self.surface.loss(point))
         waste = 1 - self._search.compute_for(loss, target) / target if fits else 1.0

@@ -12,7 +12,8 @@ from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE, flops_config
 from simulator.worlds import WORLDS, load_world
 from simulator.worlds.replies import Noise
 
-FLOPS_WORLDS = [name for name in WORLDS if name != "queue"]
+DRAWN = ["random:tune", "random:report", "service:moved"]
+FLOPS_WORLDS = [name for name in WORLDS if name != "queue"] + DRAWN
 PLAIN = "E = 2.0\nA = 400\nB = 1000\nalpha = 0.33\nbeta = 0.3\n"
 
 
@@ -61,7 +62,7 @@ def test_the_queue_optimum_agrees_with_brute_force_and_fits_the_time():
     QUEUE_SPACE.check(replace(best, max_seconds=60))
 
 
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", [*WORLDS, *DRAWN, "settings"])
 @pytest.mark.parametrize("share", [1.0, 0.7, 0.02])
 def test_the_best_run_at_a_share_of_the_target_wastes_the_rest(name, share):
     world = load_world(name, 1)
@@ -70,7 +71,7 @@ def test_the_best_run_at_a_share_of_the_target_wastes_the_rest(name, share):
     assert truth.fits
 
 
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", [*WORLDS, *DRAWN, "settings"])
 def test_a_seed_fixes_the_truth_and_the_noise(name):
     first, again, other = load_world(name, 1), load_world(name, 1), load_world(name, 2)
     config = first.space.build(1e7, 1e17, learning_rate=2e-4)
@@ -166,8 +167,7 @@ def test_noise_has_its_scale_and_its_tails():
 
 def test_a_users_constants_have_the_closed_form_optimum(tmp_path):
     path = tmp_path / "mine.toml"
-    flat = "aspect_penalty = 0\nbatch_above = 0\nbatch_below = 0"
-    path.write_text(f'space = "open"\ntarget = 6e21\n{PLAIN}{flat}')
+    path.write_text(f'space = "open"\ntarget = 6e21\n{PLAIN}')
     world = load_world(str(path))
     size = (0.33 * 400 / (0.3 * 1000)) ** (1 / 0.63) * 1e21 ** (0.3 / 0.63)
     assert world.optimum(world.target)[0].parameters == pytest.approx(size, rel=0.01)
@@ -188,6 +188,10 @@ def test_a_users_constants_have_the_closed_form_optimum(tmp_path):
         (PLAIN + "[ranges]\nE = [2, 1]", r"\[lowest, highest\]"),
         (PLAIN + "[variants]\nE = [1]\nA = [1, 2]", "lists of one length"),
         ("E = ", "cannot be used"),
+        (PLAIN + "[space]\nd_model = [64]", "d_model and num_layers"),
+        (PLAIN + "[space]\ndropout = { min = 1, max = 0 }", "dropout"),
+        ('like = "random"\nalpha = 0.3', "alpha cannot be set"),
+        ('like = "mine.toml"', "takes a built-in world"),
     ],
 )
 def test_a_faulty_world_file_is_refused_with_the_cause(tmp_path, text, message):
@@ -219,3 +223,26 @@ def test_a_users_own_world_is_made_from_the_seed(tmp_path, monkeypatch):
     (tmp_path / "own_world.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     assert load_world("own_world:make", 4).identity == load_world("cliff", 5).identity
+
+
+@pytest.mark.parametrize(
+    ("name", "identity", "reply"),
+    [
+        ("service", "08c0b2badf87", 5.4306765562),
+        ("bending", "cba442356825", 3.8789571528),
+        ("heavy-tails", "2f6e8157abe2", 3.9206994372),
+        ("queue", "b27521d53f97", 5.1142896603),
+        ("chinchilla:course", "0b2c84c2a9cf", 11.4584606853),
+        ("saved.toml", "ec2ac6e85e98", 4.8901868438),
+    ],
+)
+def test_stored_studies_find_their_world_again(name, identity, reply, tmp_path, monkeypatch):
+    """The figures are those of the first release."""
+    monkeypatch.chdir(tmp_path)
+    ranges = "parameters = [100000, 1e10]\nbatch_sizes = [32, 64]\nlearning_rates = [1e-4, 1e-2]"
+    text = f'space = "open"\n{ranges}\n{PLAIN}[ranges]\ncoupling = [0.6, 1]'
+    (tmp_path / "saved.toml").write_text(text)
+    world = load_world(name, 3)
+    assert world.identity.startswith(identity)
+    config = world.space.configure((320, 8, 5), 1e17, 2e-4, 128)
+    assert world.train(config).loss == pytest.approx(reply, abs=1e-9)
