@@ -255,7 +255,8 @@ def test_own_settings_reach_the_trainer_the_ledger_and_every_output(tmp_path, cl
 
     def train(config):
         seen.append(config)
-        return 1.7 + 400 / config.parameters**0.34 + 410 / config.tokens**0.28
+        detuned = 0.01 * np.log(config.learning_rate / 2e-3) ** 2
+        return 1.7 + 400 / config.parameters**0.34 + 410 / config.tokens**0.28 + detuned
 
     trainer = scaling.FunctionTrainer(train, OWN, 2e18, 1e19, folder=tmp_path / "s")
     result = scaling.run(trainer, "isoflop", study=tmp_path / "s")
