@@ -23,7 +23,7 @@ ROUGH, ASTRAY, LARGE_SHARE = 0.05, 0.08, 0.3
 of well-tuned runs, none has a tenth of them even at the first."""
 LARGEST_COUNT = 1e14
 """An amount below this could be parameters or tokens, written where FLOPs were meant."""
-UNDETERMINED = 300.0
+UNDETERMINED = 3000.0
 """An interval for the best size that spans this factor is no answer."""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,11 +23,12 @@ from scaling.model.backtest import Backtest, score, split
 from scaling.model.checks import check_target, doubts
 from scaling.model.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
 from scaling.model.held_out import Forecast, HeldOut, score_held_out, unseen
-from scaling.model.intake import read_table
+from scaling.model.intake import explaining, read_table
 from scaling.model.optimiser import Optimum
 from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.load import load_runs
 from scaling.runs.table import Array, Runs
+from scaling.runs.where import Conditions
 
 LawName = Literal["auto", "chinchilla", "isoflop"]
 
@@ -257,7 +258,7 @@ def fit(
     resamples: int = RESAMPLES,
     seed: int = 0,
     columns: Mapping[str, str] | None = None,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     pool: Collection[str] = (),
 ) -> Fit:
@@ -274,7 +275,8 @@ def fit(
     runs, additive = _screen(table, objective)
     # Without any resample, an interval would leave out the doubt in the constants.
     result = Fit(law, runs, table, additive, minimum, objective, max(resamples, 20), seed, test)
-    _ = result.estimate  # Refuse now, and not at the first question.
+    with explaining(table):
+        _ = result.estimate  # Refuse now, and not at the first question.
     return result
 
 

@@ -1,6 +1,6 @@
 """One fit for each value of a column."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from scaling.model.groups import split_by
 from scaling.model.held_out import HeldOut, score_held_out
 from scaling.runs.load import load_runs
 from scaling.runs.table import Runs
+from scaling.runs.where import Conditions
 
 
 class Fits(dict[str, Fit]):
@@ -31,7 +32,7 @@ def fit_by(
     by: str,
     *,
     columns: Mapping[str, str] | None = None,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     **options: Any,
 ) -> Fits:

@@ -19,16 +19,20 @@ LEAST_MIXED, LEAST_APART = (0.002, 0.6), (0.006, 2.0)
 """The least effect that counts, as a share of the loss and as a multiple of the scatter. Groups
 that lie apart need more, as the trend's own error can pass for a step between them: no cut of a
 real table by size, tokens, compute or their ratio came to twice the scatter."""
-LEAST_OF_NUMBER = 0.004, 1.0
+LEAST_OF_NUMBER = 0.004, 1.3
 ONE_VALUE = 0.1
 """A group whose logs of some quantity lie this close has one value of it."""
 MOST_CODES = 12
 
-REPEATS = re.compile(r"seed|\b(rep|repeat|replica|replicate|repetition|trial|attempt|rng)\b")
+PASSED_OVER = re.compile(
+    r"seed|\b(rep|repeat|replica|replicate|repetition|trial|attempt|round|rng|"
+    r"best|optimal|outlier|diverged|frontier|pareto)\b"
+)
+"""Repeats, and verdicts on a run's loss."""
 OUTCOMES = re.compile(
     r"loss|ppl|perplex|bpb|bpc|nll|entropy|accura|score|error|metric|reward|throughput|memory|"
     r"time|duration|elapsed|grad.*norm|flop|\b(acc|err|ce|xent|f1|em|bleu|val|valid|validation|"
-    r"eval|test|norm|mfu|sec|secs|seconds|minutes|hours|cost|rank|std|stderr|residual|best)\b"
+    r"eval|test|norm|mfu|sec|secs|seconds|minutes|hours|cost|rank|std|stderr|residual)\b"
 )
 CODES = re.compile(r"\b(id|idx|index|code|version|variant|type|group|arm|year)\b")
 
@@ -48,7 +52,7 @@ def require_one_group(trend: Trend, exempt: Collection[str]) -> None:
     found = [
         (-round(effect, 4), len(values), name, values)
         for name, column in _columns(trend.runs, exempt)
-        if is_label(column) or _is_code(name, column)
+        if _is_group(trend.runs, name)
         for values, codes in [_encode(column)]
         if (effect := _effect(trend, codes, any(map(str.isdigit, values[-1]))))
     ]
@@ -70,7 +74,7 @@ def unused_numbers(trend: Trend, exempt: Collection[str]) -> list[str]:
     """The numeric columns that explain what size and tokens leave, the strongest first."""
     found = []
     for name, column in _columns(trend.runs, exempt):
-        if is_label(column) or OUTCOMES.search(_words(name)):
+        if _is_group(trend.runs, name) or OUTCOMES.search(_words(name)) or name == "steps":
             continue
         known = column[np.isfinite(column)]
         if len(known) < len(column) / 2 or not np.ptp(known):
@@ -89,7 +93,7 @@ def unused_numbers(trend: Trend, exempt: Collection[str]) -> list[str]:
 def _columns(runs: Runs, exempt: Collection[str]) -> Iterator[tuple[str, NDArray[Any]]]:
     for name, column in runs.extra.items():
         varies = (column != column[0]).any()
-        if varies and name not in exempt and not REPEATS.search(_words(name)):
+        if varies and name not in exempt and not PASSED_OVER.search(_words(name)):
             yield name, column
 
 
@@ -105,8 +109,11 @@ def _encode(column: NDArray[Any]) -> tuple[list[str], Codes]:
     return list(places), np.array([places[cell] for cell in cells], dtype=np.intp)
 
 
-def _is_code(name: str, column: Array) -> bool:
-    """Whether the numbers name groups, as 0 and 1 or 2024 and 2025 do, and measure nothing."""
+def _is_group(runs: Runs, name: str) -> bool:
+    """Whether a column holds labels, or codes that measure nothing, as 0 and 1 or years do."""
+    column = runs.extra[name]
+    if is_label(column) or name in runs.aliases.values():  # The reader knows it for a count.
+        return is_label(column)
     values = np.unique(column[np.isfinite(column)])
     if not 0 < len(values) <= MOST_CODES or (values % 1).any() or OUTCOMES.search(_words(name)):
         return False
@@ -134,8 +141,11 @@ def _effect(trend: Trend, codes: Codes, numbered: bool) -> float:
 
 
 def _restates(trend: Trend, codes: Codes, with_settings: bool) -> bool:
-    """Whether each group is one size, budget or the like, which the fit knows already."""
+    """Whether each group is one size, budget or the like, which tells the fit nothing new."""
     runs, (x, y) = trend.runs, trend.logs
+    z = np.log(runs.loss)
+    if np.var(z - (np.bincount(codes, z) / np.bincount(codes))[codes]) < 0.1 * trend.spread**2:
+        return True  # Bands of the loss itself, such as a plot's colours.
     known = [runs.flops, runs.budget, runs.d_model, runs.num_layers]
     known += [runs.learning_rate, runs.batch_size] if with_settings else []
     for logs in x, y, y - x, *(np.log(c) for c in known if c is not None and (c > 0).all()):

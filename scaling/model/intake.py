@@ -1,16 +1,18 @@
 """The one way from a user's table to runs that a law may be fitted to."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scaling.errors import InputError
+from scaling.errors import InputError, NotIdentifiedError
 from scaling.model.checks import check_sizes, examine
+from scaling.model.words import describe_set_aside
 from scaling.runs.load import load_progress, load_runs
 from scaling.runs.table import SIZES, Runs
+from scaling.runs.where import Conditions, spelled
 
 
 class Table(NamedTuple):
@@ -25,7 +27,7 @@ class Table(NamedTuple):
 def read_table(
     data: Any,
     columns: Mapping[str, str] | None = None,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     pool: Collection[str] = (),
     *,
@@ -40,6 +42,11 @@ def read_table(
     else:
         runs = load_runs(data, columns, where=where, checkpoints=checkpoints)
         waiting = runs.take(slice(0))
+    if (negative := runs.loss <= 0).any():
+        raise InputError(
+            f"The loss is not positive at {runs.locate(negative)}, and this law fits its "
+            "logarithm: choose another column with --column loss=NAME."
+        )
     test = runs.take(slice(0))
     # A table of test rows alone was chosen to be fitted.
     if runs.held_out is not None and not (held := runs.held_out > 0).all():
@@ -51,12 +58,29 @@ def read_table(
     return Table(runs, test, waiting)
 
 
+@contextmanager
+def explaining(runs: Runs) -> Iterator[None]:
+    """Add to a refusal what became of the rows, which may be why so few runs are left."""
+    try:
+        yield
+    except NotIdentifiedError as error:
+        kept = [
+            f"{role} = {runs.read[role]}" for role in ("where", "checkpoints") if role in runs.read
+        ]
+        if not kept and not runs.set_aside:
+            raise
+        count = (
+            f"The table gave {len(runs):,} run{'s' * (len(runs) != 1)}{describe_set_aside(runs)}"
+        )
+        raise NotIdentifiedError(f"{error} {'; '.join([count, *kept])}.") from None
+
+
 def read_beside(
     source: Any,
     table: Runs,
     what: str,
     columns: Mapping[str, str] | None = None,
-    where: Iterable[str] = (),
+    where: Conditions = (),
 ) -> Runs:
     """Runs to forecast or to choose among. They may use the table's column names or the usual."""
     named = dict(columns or {})
@@ -68,7 +92,9 @@ def read_beside(
             break
     else:
         runs = load_runs(source, unscored, need_loss=False)
-    if own := [test for test in where if re.split("[!<=>]", test)[0].strip() in runs.extra]:
+    if own := [
+        test for test in spelled(where) if re.split("[!<=>]", test)[0].strip() in runs.extra
+    ]:
         runs = load_runs(runs, where=own, need_loss=False)
     check_sizes(table, runs, what)
     return runs

@@ -97,6 +97,11 @@ class Trend:
         """Relative, about a trend that follows the bulk of the runs."""
         return self._robust(self.terms, None, [])
 
+    @property
+    def spread(self) -> float:
+        """Roughly how far size and tokens move the log of the loss."""
+        return float(np.log(self._rough[0]).std())
+
     def freedom(self, column: Array) -> float:
         """The share of a column's variance that size and tokens do not account for."""
         x, y = self.logs
@@ -110,7 +115,7 @@ class Trend:
 
     def gain_of_number(self, column: Array) -> Gain:
         t = _centred(column)
-        return self._gain(np.array([*self.terms, t, t * t, t * self.logs[0]]), None, [])
+        return self._gain(np.array([*self.terms, t, t * t, *(t * self.logs)]), None, [])
 
     @cached_property
     def _powers(self) -> Array:

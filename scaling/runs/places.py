@@ -49,7 +49,7 @@ class Places:
         return Places(self.sources, self.codes[rows])
 
     def __str__(self) -> str:
-        shown = [divmod(code, 1 << 32) for code in self.codes[:SHOWN].tolist()]
+        shown = [divmod(code, 1 << 32) for code in np.sort(self.codes)[:SHOWN].tolist()]
         words = []
         for n, (source, number) in enumerate(shown):
             several = n + 1 < len(shown) and shown[n + 1][0] == source

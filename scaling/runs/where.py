@@ -22,6 +22,13 @@ Conditions = Iterable[str] | Mapping[str, Any]
 TOLERANCE = 1e-6
 
 
+def spelled(conditions: Conditions) -> list[str]:
+    """Each condition as text."""
+    if isinstance(conditions, Mapping):
+        return [f"{name}={value}" for name, value in conditions.items()]
+    return [conditions] if isinstance(conditions, str) else list(conditions)
+
+
 @dataclass
 class _Condition:
     name: str
@@ -57,12 +64,10 @@ class Where:
     """A row is kept if it meets every condition. Several `=` for one name are alternatives."""
 
     def __init__(self, conditions: Conditions) -> None:
-        if isinstance(conditions, Mapping):
-            conditions = [f"{name}={value}" for name, value in conditions.items()]
         self._conditions: list[_Condition] = []
         self._names: dict[str, None] = {}
         self.kept = self.rows = 0
-        for text in [conditions] if isinstance(conditions, str) else conditions:
+        for text in spelled(conditions):
             if not (match := re.fullmatch(r"\s*(.+?)\s*(!=|<=|>=|==?|<|>)\s*(.*?)\s*", text)):
                 raise InputError(f"--where takes NAME=VALUE, or !=, <, <=, >, >=, not {text!r}.")
             name, sign, value = match[1], match[2].replace("==", "="), match[3].strip("'\"")

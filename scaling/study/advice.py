@@ -1,7 +1,7 @@
 """Advice from runs that already exist: the big run to make, or the next runs to train."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,11 +13,12 @@ from scaling.errors import InputError, NotIdentifiedError, ScalingError
 from scaling.model.checks import LARGEST_COUNT, check_target, doubts
 from scaling.model.fitting import fit
 from scaling.model.held_out import score_held_out
-from scaling.model.intake import Table, only_path, read_beside, read_table
+from scaling.model.intake import Table, explaining, only_path, read_beside, read_table
 from scaling.model.words import describe_set_aside
 from scaling.runs.record import FIELDS as CONFIG_FIELDS
 from scaling.runs.record import Config, Run, Status
 from scaling.runs.table import Runs
+from scaling.runs.where import Conditions, spelled
 from scaling.services.base import Oracle, Truth
 from scaling.services.open import is_url, open_service
 from scaling.services.space import FLOPS_SPACE, FLOPS_TARGET, table_space
@@ -53,7 +54,7 @@ def predict(
     learning_rate: float | None = None,
     batch_size: int | None = None,
     columns: Mapping[str, str] | None = None,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     pool: Collection[str] = (),
 ) -> Result:
@@ -62,7 +63,7 @@ def predict(
     method = load_strategy(strategy or DEFAULT_STRATEGY)
     name, source = strategy_name(method), only_path(data)
     if record := find_study(source) if source else None:
-        if list(where):
+        if spelled(where):
             raise InputError("A study answers from all its runs. To use --where, export it first.")
         state = replace(record.state(name), target=target or record.settings.target)
     else:
@@ -75,7 +76,7 @@ def predict(
     fixed = {"learning_rate": learning_rate, "batch_size": batch_size}
     guessed = record is None and state.space is not FLOPS_SPACE
     state = replace(state, space=state.space.constrained(set=fixed, widen=guessed))
-    with threadpool_limits(1):
+    with threadpool_limits(1), explaining(state.table):
         result = Result(method.recommend(state), state, name, source, columns=columns or {})
     if record is None:
         shape = [] if state.space.flops_levels else [CONVENTIONAL]
@@ -107,7 +108,7 @@ def suggest(
     *,
     candidates: Any = None,
     columns: Mapping[str, str] | None = None,
-    where: Iterable[str] = (),
+    where: Conditions = (),
     checkpoints: str = "last",
     pool: Collection[str] = (),
     seed: int = 0,
@@ -117,10 +118,7 @@ def suggest(
     Rows with a blank loss are taken to be training now, and already paid for.
     """
     _check_amounts(budget=budget, target=target)
-    where, read = (
-        [where] if isinstance(where, str) else list(where),
-        Table(*[Runs.from_configs([])] * 3),
-    )
+    where, read = spelled(where), Table(*[Runs.from_configs([])] * 3)
     if data is not None:
         read = read_table(data, columns, where, checkpoints, pool, unfinished=True)
     table, test, waiting = read
