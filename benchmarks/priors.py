@@ -5,16 +5,20 @@ With --leave-out, it writes one file for each source, learned from the other sou
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import ndtr
 
-from benchmarks import SIXTEEN
+from benchmarks import DATA, SIXTEEN
 from scaling import load_runs
+from scaling.laws.terms import BOWLS
+from scaling.model.inputs import swept_settings
 from scaling.model.model import Model
-from scaling.model.priors import Priors
+from scaling.model.priors import QUIET, Priors
+from scaling.services.space import FLOPS_SPACE
+from scaling.space import infer_space
 from scaling.units import Z
 from simulator.evaluation.rolling import rolling_splits, source_of
 
@@ -124,3 +128,44 @@ def learn(sources, base):
             damping *= 4
         print(number, score(found, offsets), weights @ abs(found[0]), flush=True)
     return priors_at(offsets, base)
+
+
+def posterior_of(table, space, base, constants):
+    """The means and standard deviations of the law's constants in one table, by one member."""
+    only = Only(**asdict(base) | {"real": constants})
+    fitted = Model(table, space, swept_settings(table, space), priors=only).posterior
+    deviations = np.sqrt(fitted.constants_covariance[0].diagonal())
+    return {
+        name: (mean, deviation, prior)
+        for (name, prior), mean, deviation in zip(
+            fitted.law.priors.items(), fitted.constants[0], deviations, strict=True
+        )
+    }
+
+
+class Only(Priors):
+    def members(self, layout, misfits):
+        return [replace(super().members(layout, misfits)[0], constants=self.real)]
+
+
+def learn_short(base):
+    """From the recorded replies of the FLOPs API. Another such service may differ, so each
+    constant keeps its doubt there, and gains half of the doubt that it had before."""
+    table = load_runs(DATA / "flops_api_runs.csv")
+    found = posterior_of(table, FLOPS_SPACE, base, base.real)
+    return {
+        name: [round(mean, 3), round(min(math.hypot(deviation, prior.spread / 2), prior.spread), 3)]
+        for name, (mean, deviation, prior) in found.items()
+        if name not in base.real and name != "level" and prior.spread
+    }
+
+
+def learn_settings(base):
+    """From Step Law's sweeps. They are one source, so they move each guess half of the way."""
+    table = load_runs(DATA / "tables" / "steplaw_extended.csv")
+    found = posterior_of(table, infer_space(table), base, QUIET | base.real)
+    return {
+        name: [round((mean + prior.mean) / 2, 3), prior.spread]
+        for name, (mean, _, prior) in found.items()
+        if name.split(".")[0] in BOWLS and not name.endswith(".best")
+    }
