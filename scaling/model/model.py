@@ -215,9 +215,9 @@ class Model:
     def _misfits(self, x: Columns) -> list[Misfit]:
         number, scales = self.priors.numbers, [x[name] for name in self.inputs.scales]
         level, scale = self._composed.law(self._guide, x)[0], self._scale(x)
-        rough, trend, patch = (
+        rough, trend, patch, tuning = (
             np.exp(number[f"{name}_growth"] * level.clip(*REMOTE))
-            for name in ("rough", "trend", "patch")
+            for name in ("rough", "trend", "patch", "setting")
         )
         along, across, near = (
             math.exp(number[f"log_{name}_length"]) for name in ("compute", "ratio", "patch")
@@ -233,10 +233,10 @@ class Model:
         ]
         for name, best in self._composed.bests.items():
             miss = x[coordinate(name)] - best(self._guide, x)[0]
-            found.append(Misfit(coordinate(name), trend * miss, [*far, miss]))
+            found.append(Misfit(coordinate(name), tuning * miss, [*far, miss]))
         for name, count in self.inputs.layout.labels:
             choice = sum(index * x[coordinate(name, index)] for index in range(count))
-            found.append(Misfit(coordinate(name), trend, [*far, 10 * choice]))
+            found.append(Misfit(coordinate(name), tuning, [*far, 10 * choice]))
         for name in sorted(self.inputs.extras & {"epochs", "experts"}):
             found.append(Misfit(name, trend * x[name], [*far, x[name]]))
         if "ceiling" in x:
