@@ -18,6 +18,8 @@ def gate():
             return
         time.sleep(0.01)
 """
+FORMULA = "print(1.7 + 400 / config['parameters'] ** 0.34 + 410 / config['tokens'] ** 0.28)"
+WORKS = "print(json.dumps({'loss': 3 + 1 / config['parameters']}))"
 SPACE = "[space]\nparameters = [1, 1e9]\n"
 AMOUNTS = "budget = 1e6\ntarget = 1e7\n"
 

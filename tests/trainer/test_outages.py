@@ -7,9 +7,7 @@ import scaling
 from scaling import FunctionTrainer, Space
 from scaling.errors import ServiceError
 from scaling.study.ledger import read_study
-from tests.trainer.lab import AMOUNTS, SPACE, buy, starts
-
-WORKS = "print(json.dumps({'loss': 3 + 1 / config['parameters']}))"
+from tests.trainer.lab import AMOUNTS, FORMULA, SPACE, WORKS, buy, starts
 
 
 def formula(config):
@@ -83,6 +81,11 @@ def test_a_configuration_that_always_fails_is_charged_once(trainer, tmp_path, de
     assert (service.used(), starts(tmp_path).count(3)) == (3600, tries)
 
 
+def test_a_lone_first_run_that_is_too_large_does_not_block_the_study(trainer, tmp_path):
+    service = trainer(f"assert config['parameters'] < 50\n{WORKS}")
+    assert buy(service, tmp_path, 100)[100].status == "crashed"
+
+
 def test_a_run_that_was_lost_with_its_process_is_started_again(tmp_path):
     def open_service():
         return FunctionTrainer(formula, Space(parameters=(1, 9)), 1e6, 1e7, folder=tmp_path)
@@ -94,11 +97,14 @@ def test_a_run_that_was_lost_with_its_process_is_started_again(tmp_path):
     assert buy(open_service(), tmp_path / "second", 1)[1].status == "completed"
 
 
-def test_narrowing_the_space_frees_a_study_whose_runs_all_crash(trainer, tmp_path):
-    body = f"assert config['parameters'] < 5\n{WORKS}"
+def test_narrowing_the_space_drops_the_runs_of_a_round_that_cannot_work(trainer, tmp_path):
+    body = f"assert config['parameters'] < 1e5\n{FORMULA}"
+    settings, study = "budget = 1e14\ntarget = 1e15", tmp_path / "study"
     with pytest.raises(ServiceError, match="AssertionError"):
-        buy(trainer(body), tmp_path, 7, 8, 9)
-    assert list(buy(trainer(body, space=SPACE.replace("1e9", "4")), tmp_path, 1)) == [1]
+        scaling.run(trainer(body, settings, space=SPACE.replace("[1,", "[1e5,")), study=study)
+    result = scaling.run(trainer(body, settings, space=SPACE.replace("1e9", "9e4")), study=study)
+    assert result.to_json()["recommendation"]["parameters"] < 1e5
+    assert all(run.loss for run in read_study(study).runs)
 
 
 def disturbed(folder, fails):

@@ -93,6 +93,7 @@ def defined(source, module="lab"):
         "def train(config): return X",
         "def helper(): return X\ndef train(config): return helper()",
         "def make(x):\n def train(config): return x\n return train\ntrain = make(X)",
+        "class Net:\n def loss(self): return X\ndef train(config): return Net().loss()",
         "def f(config, x): return x\ntrain = partial(f, x=X)",
         "class T:\n def __call__(s, c): s.calls = 1; return s.x\ntrain = T(); train.x = X",
     ],

@@ -12,8 +12,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 
-from scaling.runs.record import Config, Status
+from scaling.runs.record import Config, Run, Status
 from scaling.services.trainer.job import Doubt, Ending
+from scaling.space import Space
+from scaling.units import training_flops
 
 IN_A_ROW = 3
 """After so many failures with no success between, the queue waits while the trainer is tested."""
@@ -21,6 +23,10 @@ LOSSES = 3
 """A run that is lost so often may be what brings its machine down."""
 QUICK_SECONDS = 60.0
 """A crash sooner than this is cheap enough to be given a third try."""
+HUMBLER = 10.0
+"""Before any run has worked, a control has this many times fewer parameters, and tokens."""
+MARGIN = 2.0
+"""On a control's time limit, lest chance make it fail."""
 OUT_OF_MEMORY = re.compile(r"out.of.memory|MemoryError|\boom\b|RESOURCE_EXHAUSTED", re.I)
 
 
@@ -64,6 +70,17 @@ def next_step(
         return Step.WAIT
     cheap = (run.seconds or 0) < QUICK_SECONDS and not OUT_OF_MEMORY.search(run.note)
     return Step.RETRY if tries < 1 + cheap else Step.CHARGE
+
+
+def choose_control(worked: Sequence[Run], failed: Config, space: Space) -> Config:
+    """The run likeliest to work: the cheapest that has, or else a small one like the failure."""
+    if worked:
+        config = min(worked, key=lambda run: (run.cost, run.config.sort_key)).config
+    else:
+        size = max(space.size_range[0], failed.parameters / HUMBLER)
+        config = space.build(size, training_flops(size, failed.tokens / HUMBLER), batch_size=1)
+        config = replace(config, max_seconds=failed.max_seconds)
+    return replace(config, max_seconds=config.max_seconds and MARGIN * config.max_seconds)
 
 
 def _is_bolder(config: Config, worked: Sequence[Config]) -> bool:

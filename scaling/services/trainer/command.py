@@ -13,9 +13,10 @@ from scaling.errors import InvalidConfigError
 from scaling.services.base import Terms
 from scaling.services.secret import KEY_VARIABLES
 from scaling.services.trainer import identity, supervisor
+from scaling.services.trainer.account import RUNS
 from scaling.services.trainer.identity import Marks
 from scaling.services.trainer.job import Job
-from scaling.services.trainer.service import RUNS, Trainer
+from scaling.services.trainer.service import Trainer
 from scaling.services.trainer.settings import PLACEHOLDER, TrainerFile
 
 

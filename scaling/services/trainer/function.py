@@ -15,9 +15,10 @@ from typing import SupportsFloat
 from scaling.errors import InputError
 from scaling.runs.record import Config
 from scaling.services.base import Terms
+from scaling.services.trainer.account import RUNS
 from scaling.services.trainer.identity import NAME, Marks, function_marks, identity_of, read_marks
 from scaling.services.trainer.job import Job
-from scaling.services.trainer.service import RUNS, Trainer
+from scaling.services.trainer.service import Trainer
 from scaling.services.trainer.supervisor import ERRORS, RESULT, STARTED, record_end, write_json
 from scaling.space import Space
 

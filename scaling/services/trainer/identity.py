@@ -9,8 +9,10 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -137,9 +139,15 @@ def _describe(value: Any, seen: set[int]) -> Any:
         return items if isinstance(value, tuple) else sorted(items)
     if isinstance(value, CodeType):
         return value.co_code, value.co_names, _describe(value.co_consts, seen)
-    if not callable(value) or isinstance(value, type) or id(value) in seen:
+    if isinstance(value, Enum):
+        return value.name
+    if is_dataclass(value) and isinstance(value, Hashable) and not isinstance(value, type):
+        return _describe(tuple(getattr(value, each.name) for each in fields(value)), seen)
+    if not callable(value) or id(value) in seen:
         return "..."
     seen.add(id(value))
+    if isinstance(value, type):
+        return _describe((value.__qualname__, *_methods(value)), seen)
     if isinstance(value, functools.partial):
         return _describe((value.func, value.args, *sorted(value.keywords.items())), seen)
     if isinstance(value, FunctionType):
@@ -148,11 +156,14 @@ def _describe(value: Any, seen: set[int]) -> Any:
     method = getattr(value, "__func__", getattr(value, "__wrapped__", type(value).__call__))
     if not isinstance(method, FunctionType):
         return getattr(value, "__name__", type(value).__name__)
-    methods = [each for each in vars(type(owner)).values() if isinstance(each, FunctionType)]
-    methods = [each for each in (method, *methods) if each.__name__ != "__init__"]
+    methods = [each for each in (method, *_methods(type(owner))) if each.__name__ != "__init__"]
     varying = {name for each in methods for name in _names(each.__code__, "STORE_ATTR")}
     fixed = [item for item in getattr(owner, "__dict__", {}).items() if item[0] not in varying]
     return _describe((*methods, *fixed), seen)
+
+
+def _methods(kind: type) -> list[FunctionType]:
+    return [each for each in vars(kind).values() if isinstance(each, FunctionType)]
 
 
 def _surroundings(function: FunctionType) -> Iterator[Any]:

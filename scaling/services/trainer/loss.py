@@ -70,7 +70,7 @@ def read_loss(lines: Sequence[str], key: str | None, steps: int | None = None) -
         return Reading(closing.value if closing else None)
     keyed = [f for f in figures if f.keyed]
     plain = [f for f in keyed if f.name == "loss"]
-    last = (plain or keyed or [closing])[-1]
+    last = (plain or keyed)[-1] if keyed else closing
     if last is None:
         return Reading(rivals=_lines(lines, figures[-3:]) if len(figures) > len(bare) else ())
     others = [f for f in figures if f is not last and not f.repeats(last)]

@@ -1,42 +1,36 @@
-"""The queue and the account that every kind of trainer shares. All their state is on disk."""
+"""What every kind of trainer shares: starting runs, judging failures, and stopping in time."""
 
 from __future__ import annotations
 
-import os
-import re
 import shutil
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from scaling.errors import InputError, LedgerError, ScalingError, ServiceError
+from scaling.errors import InputError, ScalingError, ServiceError
 from scaling.runs.record import Config, Run, Status
 from scaling.services.base import Terms
 from scaling.services.budget import over_budget
-from scaling.services.trainer.blame import IN_A_ROW, Step, next_step, reconsider
+from scaling.services.trainer.account import FALSE_STARTS, RUNS, Account
+from scaling.services.trainer.blame import IN_A_ROW, Step, choose_control, next_step
 from scaling.services.trainer.identity import KEY, RECORD, Marks, differences, read_marks
-from scaling.services.trainer.job import TRIES, Doubt, Ending, Job, locked, ticket_of
+from scaling.services.trainer.job import Doubt, Ending, Job, locked, ticket_of
 from scaling.services.trainer.loss import LAST_LINE, not_losses
 from scaling.services.trainer.supervisor import CONFIG, ENDED, write_json
 
-RUNS, FALSE_STARTS, CONTROL = "runs", "false-starts", "control-run"
-TICKET = re.compile("[0-9a-f]{12}")
+CONTROL = "control-run"
 PATIENCE_SECONDS = 2.0
 """How long `collect` waits for news."""
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.002, 0.25
 SCREENED = 40
 """The first so many losses are enough to show that they are something else."""
-CONTROL_MARGIN = 2.0
-"""On a control's time limit, lest chance make it fail."""
 
 
-class Trainer:
+class Trainer(Account):
     """A Service that starts runs itself. A subclass says how, in `_start`, and who, in `_marks`.
 
-    A run that fails is shown as queued until it is clear whose fault that was. If no later run
-    shows that the trainer works, a control does: the cheapest run that has worked, started again.
+    If no run after a failure shows that the trainer works, a control run, off the account, does.
     """
 
     _on_launch = Status.RUNNING
@@ -44,35 +38,12 @@ class Trainer:
     def __init__(
         self, terms: Terms, folder: Path, parallel: int, hang_seconds: float, key: str | None = None
     ) -> None:
-        if os.name != "posix":
-            raise InputError("Your own trainer needs Linux, macOS or WSL.")
-        self.terms, self._root = terms, folder.resolve() / RUNS
-        self._tally = self._root / ".lock"
-        """Locked by whoever looks at the runs, and a byte longer when one starts or is judged."""
-        self._parallel, self._hang_seconds, self._key = parallel, hang_seconds, key
-        self._jobs: dict[str, Job] = {}
-        self._runs: dict[str, Run] = {}
-        self._tally_seen = 0
-        self._queued: dict[str, None] = {}
-        self._flying: set[str] = set()
-        self._doubts: dict[str, Ending] = {}
-        self._watched: set[str] = set()
-        """Runs seen in flight. Other failures are old news: the trainer may have been mended."""
-        self._worked: dict[Config, Run] = {}
-        self._witness, self._closes_log = 0.0, False
+        super().__init__(terms, folder, hang_seconds, key)
+        self._parallel = parallel
         self._control: Job | None = None
         self._stop: ScalingError | None = None
         """Raised once the runs in flight have ended. Until then no other starts."""
         self._screened = 0
-
-    def used(self) -> float:
-        return sum(run.cost for run in self.history())
-
-    def history(self) -> list[Run]:
-        if not self._root.exists():
-            return []
-        with self._current():
-            return list(self._runs.values())
 
     def submit(self, config: Config) -> Run:
         with self._current():
@@ -108,15 +79,6 @@ class Trainer:
         if folder is not None and folder.resolve() / RUNS != self._root:
             self._vouch(folder / RUNS, name, alike)
 
-    def cancel(self, run: Run) -> bool:
-        """Take a run that has not started off the account."""
-        with self._current():
-            ticket = ticket_of(run.config)
-            waiting = ticket in self._jobs and self._runs[ticket].status is Status.QUEUED
-            if waiting and (ticket not in self._doubts or self._doubts[ticket].crashed):
-                self._withdraw(ticket)
-            return ticket not in self._jobs
-
     def _start(self, job: Job, lock: int) -> None:
         """Mark the run as started, keep a copy of `lock` open while it runs, and return at once.
 
@@ -130,81 +92,6 @@ class Trainer:
     def _expected(self, stored: Marks, marks: Marks, name: str) -> Marks:
         """What the trainer of a study, which knew it by `name`, would be like if unchanged."""
         return stored
-
-    def _look(self, job: Job) -> Ending | Run | None:
-        return job.state(self._hang_seconds, self._key)
-
-    def _recall(self, job: Job) -> None:
-        """Take back a run that was handed on but has not begun."""
-
-    @contextmanager
-    def _current(self) -> Iterator[None]:
-        """Shut other processes out, and catch up with what the folder says."""
-        try:
-            self._root.mkdir(parents=True, exist_ok=True)
-            with locked(self._tally):
-                self._scan()
-                yield
-        except OSError as error:
-            raise LedgerError(
-                f"Cannot keep runs in {self._root} ({error.strerror}); earlier runs are safe."
-            ) from None
-
-    def _scan(self) -> None:
-        present = set(os.listdir(self._root))  # noqa: PTH208 (this is polled, and names suffice)
-        for ticket in self._jobs.keys() - present:
-            self._forget(ticket)
-        unknown = (self._root / name / CONFIG for name in present - self._jobs.keys())
-        new = [path for path in unknown if TICKET.fullmatch(path.parent.name) and path.is_file()]
-        for path in sorted(new, key=lambda path: path.stat().st_mtime_ns):
-            self._track(Job.read(path.parent, self.terms.space))
-        # Looking at every queued run on every call would take quadratic time.
-        tally = self._tally.stat().st_size
-        stale = [*self._queued, *self._doubts] if new or tally != self._tally_seen else []
-        for ticket in [*self._flying, *stale]:
-            self._update(ticket)
-        self._tally_seen = tally
-
-    def _tell_others(self) -> None:
-        self._tally_seen += 1
-        os.truncate(self._tally, self._tally_seen)
-
-    def _track(self, job: Job) -> None:
-        ticket = job.folder.name
-        self._jobs[ticket], self._runs[ticket] = job, job.run(Status.QUEUED)
-        self._queued[ticket] = None
-
-    def _update(self, ticket: str) -> None:
-        job = self._jobs[ticket]
-        settled = job.verdict()
-        state = settled or self._look(job)
-        self._flying.discard(ticket)
-        self._doubts.pop(ticket, None)
-        if state is None:
-            self._track(job)
-            return
-        self._queued.pop(ticket, None)
-        if isinstance(state, Run):
-            self._runs[ticket] = state
-            self._flying.add(ticket)
-            self._watched.add(ticket)
-            return
-        state = settled or reconsider(state, bool(self._worked), self._closes_log)
-        if state.doubt:
-            self._doubts[ticket], self._runs[ticket] = state, job.run(Status.QUEUED)
-            return
-        if not settled:
-            job.settle(state)
-        self._runs[ticket] = state.run
-        if state.run.loss is not None:
-            self._worked[job.config] = state.run
-            self._witness = max(self._witness, state.began)
-            self._closes_log |= not state.interim
-
-    def _forget(self, ticket: str) -> None:
-        for table in self._jobs, self._runs, self._queued, self._doubts:
-            table.pop(ticket, None)
-        self._flying.discard(ticket)
 
     def _enqueue(self, config: Config) -> str:
         ticket, space = ticket_of(config), self.terms.space
@@ -289,7 +176,8 @@ class Trainer:
                 return
             if state.run.loss is None:
                 self._set_aside(self._control)
-                self._stop = self._explain(CONTROL, state)
+                own = self._worked or not self._doubts
+                self._stop = self._explain(*((CONTROL, state) if own else self._first_failure()))
             else:
                 self._witness = max(self._witness, state.began)
             self._control = None
@@ -301,16 +189,18 @@ class Trainer:
         idle = not (self._queued or self._flying)
         if self._stop or not self._doubts or len(self._flying) >= self._parallel:
             return
-        if self._worked and (idle or len(self._doubts) >= IN_A_ROW):
+        many = len(self._doubts) >= IN_A_ROW
+        if (idle or many) if self._worked else (idle and not many):
             self._start_control()
         elif idle:
-            crashes = (item for item in self._doubts.items() if item[1].crashed)
-            self._stop = self._explain(*next(crashes))
+            self._stop = self._explain(*self._first_failure())
+
+    def _first_failure(self) -> tuple[str, Ending]:
+        return max(self._doubts.items(), key=lambda item: item[1].crashed)
 
     def _start_control(self) -> None:
-        config = min(self._worked, key=lambda config: (self._worked[config].cost, config.sort_key))
-        if config.max_seconds:
-            config = replace(config, max_seconds=CONTROL_MARGIN * config.max_seconds)
+        failed = self._first_failure()[1].run.config
+        config = choose_control(list(self._worked.values()), failed, self.terms.space)
         job = Job(self._root / CONTROL, config, self.terms.space)
         if not (job.folder / CONFIG).exists() or not isinstance(self._look(job), Run):
             self._vouch(self._root)
@@ -362,28 +252,3 @@ class Trainer:
         if (kept := marks if changed or not expected else expected) != stored:
             runs.mkdir(parents=True, exist_ok=True)
             write_json(runs / RECORD, kept)
-
-    def _retry(self, job: Job, tries: dict[str, int]) -> None:
-        self._withdraw(job.folder.name)
-        job.write()
-        write_json(job.folder / TRIES, tries)
-        self._queued = {job.folder.name: None} | self._queued  # Those behind it are its witnesses.
-        self._track(job)
-        self._tell_others()
-
-    def _withdraw(self, ticket: str) -> None:
-        """Take a run off the account, and keep any output."""
-        job = self._jobs[ticket]
-        if ticket in self._flying:
-            self._recall(job)
-        if ticket in self._doubts:
-            self._set_aside(job)
-        else:
-            shutil.rmtree(job.folder)
-        self._forget(ticket)
-
-    def _set_aside(self, job: Job) -> None:
-        kept = self._root.with_name(FALSE_STARTS) / job.folder.name
-        shutil.rmtree(kept, ignore_errors=True)
-        kept.parent.mkdir(exist_ok=True)
-        job.folder.rename(kept)

@@ -12,12 +12,10 @@ from scaling.errors import ServiceError
 from scaling.services.trainer import open_trainer
 from scaling.study.ledger import read_study
 from scaling.study.loop import Study
-from tests.trainer.lab import AMOUNTS, SPACE, buy, config, finish, starts, until
+from tests.trainer.lab import AMOUNTS, FORMULA, SPACE, WORKS, buy, config, finish, starts, until
 
 SLURM = SPACE + "[slurm]\npartition = 'main'\ncpus_per_task = 1\ncomment = 'size {parameters}'\n"
 PARALLEL = AMOUNTS + "parallel = 8\n"
-FORMULA = "print(1.7 + 400 / config['parameters'] ** 0.34 + 410 / config['tokens'] ** 0.28)"
-WORKS = "print(3 + 1 / config['parameters'])"
 TIMED = {
     "settings": AMOUNTS + "unit = 'seconds'\nhang_seconds = 3",
     "space": SLURM.replace("[slurm]", "max_seconds = [1, 99]\n[slurm]"),
