@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
+from scaling.runs.load import load_runs
 from scaling.runs.table import Runs
 from simulator import calibrate, evaluate, load_world
 from simulator.calibration.plot import draw_plot
@@ -51,11 +52,23 @@ def fidelity() -> None:
     print_markdown("What 90 of 100 seeds span at the target", header, spreads)
 
 
+def tables() -> None:
+    rows = []
+    for path in sorted((DATA / "tables").glob("*.csv")):
+        world, runs = load_world(f"table:{path}", space="open"), load_runs(path)
+        best = world.optimum(world.target)[0]
+        error = np.median(np.abs(world.loss(runs) / runs.loss - 1))
+        figures = f"{best.tokens / best.parameters:.0f}", f"{error:.2%}"
+        rows.append((path.stem, f"{world.target:.1e}", *figures, f"{world.constants['noise']:.2%}"))
+    header = "Table", "Target (FLOPs)", "Best tokens per parameter", "Median gap", "Noise"
+    print_markdown("Worlds through real tables", header, rows)
+
+
 def vectorisation() -> None:
     print_markdown(
         "CPU time",
         ("World", "One by one (µs)", "Whole space (µs each)", "Ratio", "Draw and score (ms)"),
-        map(_speed, WORLDS),
+        map(_speed, (*WORLDS, "random")),
     )
 
 
@@ -82,7 +95,7 @@ def _speed(name: str) -> tuple[str, ...]:
     middling = world.optimum(world.target / 2)[0]
     scoring = _seconds(lambda: load_world(name).truth(middling, world.target), 5)
     times = f"{single * 1e6:.1f}", f"{whole * 1e6:.3f}"
-    return name, *times, f"{single / whole:.0f}", f"{scoring * 1e3:.0f}"
+    return name, *times, f"{single / whole:.0f}", f"{scoring * 1e3:.1f}"
 
 
 def _seconds(
@@ -96,7 +109,9 @@ def _seconds(
     return min(times)
 
 
-SECTIONS = {section.__name__: section for section in (fidelity, vectorisation, workers, memory)}
+SECTIONS = {
+    section.__name__: section for section in (fidelity, tables, vectorisation, workers, memory)
+}
 
 
 @click.command(help=__doc__)

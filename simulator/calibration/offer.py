@@ -14,7 +14,7 @@ from scaling.services.space import (
 from scaling.units import training_flops
 from simulator.worlds.base import REACH
 from simulator.worlds.replay import sequence_length
-from simulator.worlds.table import is_swept, swept_terms
+from simulator.worlds.table import is_swept, require_positive, swept_terms
 
 FEWEST_RUNS, FEWEST_SIZES = 8, 3
 SIZE_REACH = 4.0
@@ -23,6 +23,7 @@ SIZE_REACH = 4.0
 
 def prepare(runs: Runs) -> tuple[Runs, str]:
     """The name of the space that suits the runs, and the runs without what it does not model."""
+    require_positive(runs)
     sizes, lengths = len(np.unique(runs.parameters)), len(np.unique(runs.tokens))
     if len(runs) < FEWEST_RUNS or min(sizes, lengths) < FEWEST_SIZES:
         raise NotIdentifiedError(

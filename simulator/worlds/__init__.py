@@ -5,13 +5,14 @@ import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from numbers import Integral
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from scaling.errors import InputError
 from scaling.plugins import load_object
-from scaling.runs.table import SETTINGS
+from scaling.runs.table import SETTINGS, Runs
 from simulator.worlds.base import OFFERS, World
 from simulator.worlds.families import FAMILIES, PRESETS
 from simulator.worlds.function import is_loss_function, named_settings
@@ -54,8 +55,8 @@ def load_world(source: WorldSource | None = None, seed: int | None = None, **key
     `(parameters, tokens, ...)` and returns the loss, or takes a seed and returns a world.
     `name` gives the world a name of your choice.
     """
-    if seed is not None and seed < 0:
-        raise InputError(f"The seed must not be negative, got {seed}.")
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"The seed must be a whole number and not negative, got {seed!r}.")
     if source is None:
         source = {} if keys.keys() - {"name"} else keys.pop("name", DEFAULT_WORLD)
     label = fspath(source) if isinstance(source, str | PathLike) else ""
@@ -75,7 +76,7 @@ def load_world(source: WorldSource | None = None, seed: int | None = None, **key
     title = keys.pop("name", "")
     if keys:
         found, label = _checked(found, keys, "That world"), label and f"{label}-{_hash(keys)}"
-    return found.world(title or label or _name(found), seed or 0)
+    return found.world(title or label or _name(found), int(seed or 0))
 
 
 def served_world(source: WorldSource) -> World:
@@ -197,8 +198,11 @@ def _file(path: Path, modified: int) -> WorldSpec:
 @lru_cache(maxsize=8)
 def _of_table(name: str, path: Path, modified: int) -> ReplayWorld | WorldSpec:
     from scaling.runs.load import load_runs
-    from simulator.worlds.table import TableForm
 
     if name.startswith("replay:"):
         return ReplayWorld(name, load_runs(path))
-    return WorldSpec(form=TableForm(path.name, load_runs(path)))
+    from scaling.model.intake import read_table
+    from simulator.worlds.table import TableForm
+
+    table = read_table(path)  # It refuses a table that mixes experiments.
+    return WorldSpec(form=TableForm(path.name, Runs.join([table.runs, table.test])))

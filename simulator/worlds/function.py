@@ -101,11 +101,8 @@ class Function(Surface):
 
     def _tune(self, point: Point, ranges: list[str]) -> Point:
         for name in _in_turn(ranges):
-            dimension, best, steps = (
-                self._space.dimensions[name],
-                0.5,
-                np.linspace(-0.5, 0.5, STEPS),
-            )
+            dimension, steps = self._space.dimensions[name], np.linspace(-0.5, 0.5, STEPS)
+            best: Values = 0.5
             for _ in range(ZOOMS):
                 values = (dimension.snap(value_at(dimension, best + step)) for step in steps)
                 best = best + steps[self._least(self._with(point, name, v) for v in values)]

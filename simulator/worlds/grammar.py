@@ -147,7 +147,7 @@ class Drawn(Surface):
 
 
 def pick(rng: Generator, options: Sequence[T]) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 @dataclass(frozen=True)
@@ -191,12 +191,15 @@ class Grammar:
     def axis(self, rng: Generator) -> Axis:
         knee = Knee(rng.uniform(-3.0, -0.5), log_uniform(rng, 0.72, 1.4))
         arc = Arc(rng.uniform(-0.35, 0.3), rng.uniform(2.0, 5.0))
-        return pick(rng, [straight, straight, knee, arc])
+        options: list[Axis] = [straight, straight, knee, arc]
+        return pick(rng, options)
 
     def join(self, rng: Generator) -> Join:
         coupled = Coupled(log_uniform(rng, 0.35, 2.0))
         product = Product(log_uniform(rng, 0.3, 2.0), rng.uniform(0.3, 0.9))
-        return pick(rng, [Coupled(), coupled, coupled, product, Crossed(rng.uniform(-0.1, 0.2))])
+        crossed = Crossed(rng.uniform(-0.1, 0.2))
+        options: list[Join] = [Coupled(), coupled, coupled, product, crossed]
+        return pick(rng, options)
 
     def finish(self, rng: Generator, mean: Drawn) -> Drawn:
         return mean

@@ -39,7 +39,7 @@ class Point(NamedTuple):
     @classmethod
     def of(cls, runs: Runs | Config, seq_len: float) -> "Point":
         log: Any = math.log if isinstance(runs, Config) else np.log
-        lacks = {}
+        lacks: dict[str, Values] = {}
 
         def logged(name: str, values: Values, usual: Values) -> Values:
             if values is None:

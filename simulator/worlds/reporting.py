@@ -149,7 +149,8 @@ class Reporting(Grammar):
             slack, sharpness = unit * rng.uniform(1.0, 3.0), rng.uniform(0.5, 1.2) / unit
             saturating = Saturating(join, slack, sharpness, bool(rng.random() < 0.6))
             mixture = Mixture(join, rng.uniform(0.2, 0.5), unit * rng.uniform(-1.5, 1.5))
-            join = pick(rng, [saturating, mixture])
+            joins: list[Join] = [saturating, mixture]
+            join = pick(rng, joins)
         return replace(mean, axes=(size, tokens), join=join)
 
     def response(self, rng: Generator, name: str, usual: Response, big: Point) -> Response:
@@ -159,8 +160,9 @@ class Reporting(Grammar):
         wall = Wall(curvature, side * rng.uniform(0.5, 1.2))
         pointed = Pointed(curvature, pick(rng, [rng.uniform(1.3, 1.7), rng.uniform(2.6, 4.0)]))
         levelling = Levelling(usual.best, big, rng.uniform(1.0, 2.5), rng.uniform(0.1, 1.7))
-        best, price = pick(rng, [usual.best, levelling]), pick(rng, [usual.price, wall, pointed])
-        return Response(best, price, usual.channel)
+        bests: list[Callable[[Point], Values]] = [usual.best, levelling]
+        prices: list[Callable[[Values], Values]] = [usual.price, wall, pointed]
+        return Response(pick(rng, bests), pick(rng, prices), usual.channel)
 
     def _axis(self, rng: Generator) -> Axis:
         side = pick(rng, [-1, 1])

@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from scaling.errors import InputError
 from scaling.space import Space
+from scaling.units import parse_quantity
 from simulator.worlds.base import OFFERS
 from simulator.worlds.machine import Machine
 from simulator.worlds.parametric import Powers, Shape, Start, Tuning, field_names
@@ -90,7 +92,10 @@ def _own_space(table: Mapping[str, Any], unit: Any) -> Space:
 
 
 def _plain(value: Any) -> Any:
-    """With NumPy's values and tuples as a file would give them."""
+    """With NumPy's values, tuples and quoted amounts such as "10B" as plain numbers and lists."""
+    if isinstance(value, str):
+        with suppress(InputError):
+            return parse_quantity(value)
     if isinstance(value, Mapping):
         return {key: _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

@@ -41,6 +41,9 @@ def as_runs(table: Any) -> Runs:
 
 def _under_own_names(columns: dict[str, Any]) -> Runs | None:
     try:
+        shapes = {np.shape(column) for column in columns.values()} - {(), (1,)}
+        if len(shapes) > 1 or any(len(shape) > 1 for shape in shapes):
+            raise ValueError("each must be one value, or a flat list as long as the others")
         if "parameters" not in columns and columns.keys() >= {"d_model", "num_layers"}:
             shape = (np.asarray(columns[name], dtype=float) for name in ("d_model", "num_layers"))
             columns["parameters"] = transformer_parameters(*shape)

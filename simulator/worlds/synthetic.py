@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from scaling.errors import InputError
 from scaling.runs.record import Config, Status
-from scaling.runs.table import Array, Runs
+from scaling.runs.table import SETTINGS, SIZES, Array, Runs
 from scaling.services.base import Truth
 from scaling.space import Space
 from scaling.units import training_flops
@@ -75,6 +76,9 @@ class SyntheticWorld:
         `flops` makes IsoFLOP profiles, of the given `parameters` or else of so many `sizes` over
         a factor of `span` around the best. Any setting, such as `learning_rate`, is one more axis.
         """
+        known = [*SIZES, "tokens_per_parameter", *SETTINGS, *self.space.settings]
+        if unknown := sorted(axes.keys() - set(known)):
+            raise InputError(f"This world has no {unknown[0]}: choose from {', '.join(known)}.")
         runs = sweep(axes, sizes, span, self._best_size)
         outcomes = [self.train(runs.config(row, runs.extra)) for row in range(len(runs))]
         seconds = [outcome.seconds for outcome in outcomes] if self._machine else None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from scaling.errors import NotIdentifiedError
+from scaling.errors import InputError, NotIdentifiedError
 from scaling.laws.solver import Penalty, solve
 from scaling.runs.table import Array, Runs
 from scaling.units import training_flops
@@ -71,6 +71,7 @@ class TableForm:
     """A seed draws the best size of the big run, the noise, and what the table does not sweep."""
 
     def __init__(self, name: str, runs: Runs) -> None:
+        require_positive(runs)
         self.runs = runs = replace(runs, flops=training_flops(runs.parameters, runs.tokens))
         cells = _cells(runs)
         order = np.lexsort((runs.loss, cells))
@@ -106,6 +107,11 @@ class TableForm:
         surface = Responsive(Placed(self.smoothed, *shifts, *self._losses), responses, self._cliff)
         noise = min(max(self.smoothed.noise, NOISE[0]), NOISE[1])
         return surface, {"noise": float(f"{noise:.2g}"), "tail": NOISE_TAIL}
+
+
+def require_positive(runs: Runs) -> None:
+    if (low := runs.loss <= 0).any():
+        raise InputError(f"A world's losses lie above 0, unlike those of {runs.locate(low)}.")
 
 
 def swept_terms(runs: Runs) -> dict[str, Any]:
@@ -147,18 +153,18 @@ def _target(name: str, best: Runs) -> float:
         if len(top) >= TOP_RUNS and top.max() > 1.2 * top.min():
             target = flops
     lengths, sizes = best.tokens / best.parameters, len(np.unique(best.parameters))
-    spans = target / least, float(lengths.max() / lengths.min())
-    if (
-        len(best) < FEWEST_RUNS
-        or sizes < FEWEST_SIZES
-        or np.less(spans, (COMPUTE_SPAN, LENGTH_SPAN)).any()
+    span = lengths.max() / lengths.min()
+    for what, has, needs in (
+        ("pairs of size and length", len(best), FEWEST_RUNS),
+        ("sizes", sizes, FEWEST_SIZES),
+        ("times as many tokens per parameter in one run as in another", span, LENGTH_SPAN),
+        ("times the compute of its smallest run in its largest few", target / least, COMPUTE_SPAN),
     ):
-        raise NotIdentifiedError(
-            f"{name} does not span enough to be a world. It needs {FEWEST_RUNS} pairs of size and "
-            f"length over {FEWEST_SIZES} sizes, a factor of {LENGTH_SPAN:g} in tokens per "
-            f"parameter, and of {COMPUTE_SPAN:g} in compute up to the largest runs that compare "
-            f"sizes. It has {len(best)} over {sizes} sizes, {spans[1]:.3g} and {spans[0]:.3g}."
-        )
+        if has < needs:
+            raise NotIdentifiedError(
+                f"{name} does not span enough to be a world: it needs {needs:g} {what}, and has "
+                f"{has:.3g}. Add runs, or use replay:FILE or `scaling calibrate`."
+            )
     return target
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import scaling
-from scaling.errors import NotIdentifiedError
+from scaling.errors import NotIdentifiedError, ScalingError
 from scaling.runs.load import load_runs
 from scaling.runs.table import Runs
 from scaling.space import Space
@@ -120,6 +120,11 @@ def test_every_real_table_makes_a_sound_world_with_its_best_run_among_its_own(da
         assert np.median(np.abs(world.loss(better) / better.loss - 1)) < 0.012, path.name
 
 
+def test_a_table_that_mixes_experiments_is_no_world(data):
+    with pytest.raises(ScalingError, match="dataset"):
+        load_world(f"table:{data.parent / 'cases' / 'two_datasets.csv'}")
+
+
 def test_no_run_beyond_a_tables_lengths_beats_those_within(tmp_path):
     runs = load_world(CONSTANTS, noise=0).sample(
         parameters=np.geomspace(1e7, 1e9, 9), tokens_per_parameter=[200, 400, 800, 1600]
@@ -130,7 +135,7 @@ def test_no_run_beyond_a_tables_lengths_beats_those_within(tmp_path):
     best = world.optimum(world.target)[0]
     assert best.tokens / best.parameters == pytest.approx(200, rel=0.02)
     np.savetxt(tmp_path / "thin.csv", rows[::4], delimiter=",", header="N,D,loss", comments="")
-    with pytest.raises(NotIdentifiedError, match=r"does not span enough.* It has 9 over 9 sizes"):
+    with pytest.raises(NotIdentifiedError, match="needs 12 pairs of size and length, and has 9"):
         load_world(f"table:{tmp_path / 'thin.csv'}")
 
 

@@ -74,6 +74,8 @@ def test_samples_of_each_design_carry_the_worlds_noise():
     swept = world.sample(flops=1e18, parameters=SIZES, learning_rate=[1e-4, 1e-3])
     assert set(swept.budget) == {1e18}
     assert len(swept) == 10
+    with pytest.raises(InputError, match="no lerning_rate"):
+        world.sample(flops=1e18, lerning_rate=[1e-3])
     with pytest.raises(InputError, match="for a grid"):
         world.sample(tokens=[1e9])
     with pytest.raises(InputError, match="parameters must be above 0"):

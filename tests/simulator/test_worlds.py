@@ -167,7 +167,7 @@ def test_noise_has_its_scale_and_its_tails():
 
 def test_a_users_constants_have_the_closed_form_optimum(tmp_path):
     path = tmp_path / "mine.toml"
-    path.write_text(f'space = "open"\ntarget = 6e21\n{PLAIN}')
+    path.write_text(f'space = "open"\ntarget = "6e21"\n{PLAIN}')
     world = load_world(str(path))
     size = (0.33 * 400 / (0.3 * 1000)) ** (1 / 0.63) * 1e21 ** (0.3 / 0.63)
     assert world.optimum(world.target)[0].parameters == pytest.approx(size, rel=0.01)
