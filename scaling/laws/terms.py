@@ -17,7 +17,8 @@ import numpy as np
 
 from scaling.laws.expression import Expression
 from scaling.laws.law import Law, Prior
-from scaling.laws.modifiers import MODIFIERS
+from scaling.laws.modifiers import MODIFIERS, direct_effect, shifted
+from scaling.laws.modifiers import coordinate as coordinate
 
 Guess = tuple[float, float]
 """A mean and a standard deviation."""
@@ -70,6 +71,8 @@ class Layout:
     """Each with its number of choices."""
     extras: frozenset[str] = frozenset()
     """The inputs of the further terms: `embedding`, `steps`, `ceiling`, `epochs`, `experts`."""
+    free: tuple[str, ...] = ()
+    """Numbers that may act in any way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,27 +84,20 @@ class Composed:
     """The best value of each numeric setting."""
 
 
-def coordinate(setting: str, choice: int | None = None) -> str:
-    """A setting's name among a law's inputs, which no constant can share."""
-    return f"[{setting}]" if choice is None else f"[{setting}]{choice}"
-
-
 @lru_cache(maxsize=64)
 def compose(layout: Layout) -> Composed:
     c = _Constants()
     x: dict[str, Any] = {name: Expression(name) for name in (*layout.scales, *layout.extras)}
     x |= {name: Expression(coordinate(name)) for name in layout.numbers}
-    size, tokens = x.get("size", 0.0), x.get("tokens", 0.0)
+    size, tokens = x.get("size", 0.0), x.get("tokens", x.get("compute", 0.0))
     for name in filter(layout.extras.__contains__, MODIFIERS):
         size, tokens = MODIFIERS[name](c, x, size, tokens)
+    size, tokens = shifted(c, layout.free, layout.scales, size, tokens)
 
     guesses = {"log_slope": (log(TYPICAL_SLOPE), 0.6), "log_bend": (log(0.09), 0.5)}
     slope, bend = _slope_and_bend(lambda name: c(name, *guesses.get(name, (0.0, 0.0))))
     rate = slope + bend
-    if len(layout.scales) == 2:
-        fall = _coupled(c, rate, size, tokens)
-    else:
-        fall = -rate * x[layout.scales[0]]
+    fall = _coupled(c, rate, size, tokens) if len(layout.scales) == 2 else -rate * (size + tokens)
     loss = np.exp(c("level", 0.0, 0.3)) * (bend + slope * np.exp(fall)) / rate
 
     bests = {name: _best(c, name, x) for name in layout.numbers}
@@ -113,7 +109,7 @@ def compose(layout: Layout) -> Composed:
     if "steps" in layout.extras:
         steps = x["steps"] + tokens - x["tokens"]
         loss = loss + _short_run(c, x, steps, squares.get("learning_rate", Expression(0.0)))
-    total = np.log(loss)
+    total = np.log(loss) + direct_effect(c, layout.free, x, fall)
     for name, square in squares.items():
         # Mistakes cost less in log loss as the loss nears its floor.
         depth = c(f"{name}.log_depth", *_bowl(name).log_depth) + c("fade", 0.5, 0.5) * fall
@@ -138,7 +134,7 @@ def textbook(constants: Mapping[str, float], origin: Mapping[str, float]) -> dic
     rate, level = slope + bend, np.exp(constants["level"] + origin["loss"])
     floor, reducible = level * bend / rate, level * slope / rate
     if "share" not in constants:
-        (start,) = (value for name, value in origin.items() if name != "loss")
+        start = sum(value for name, value in origin.items() if name != "loss")
         found = {"E": floor, "A": reducible * np.exp(rate * start), "alpha": rate}
         return {name: float(value) for name, value in found.items()}
     share, k = _share_and_coupling(constants.__getitem__, rate)

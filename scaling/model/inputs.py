@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from scaling.errors import InputError
 from scaling.laws.terms import BOWLS, Bowl, Layout, coordinate
+from scaling.model.columns import BOTH, MODIFIED, choose, own_names
+from scaling.model.free import Free
 from scaling.runs.table import Array, Runs, is_label
 from scaling.space import USUAL_ASPECT, USUAL_HEAD_DIM, Choices, Dimension, Range, Space
+from scaling.space.infer import infer_space
 from scaling.units import Number, tokens_for, training_flops, transformer_width
 
 USUAL_TOKENS_PER_PARAMETER = 20.0
@@ -88,9 +92,28 @@ def open_settings(space: Space) -> dict[str, Dimension]:
 def swept_settings(table: Runs, space: Space) -> dict[str, Dimension]:
     """The settings about which a table can speak."""
     found = dict(space.dimensions) | _proportions(table)
+    tried = infer_space(table).dimensions  # Fixing the big run's rate does not undo a sweep.
+    found |= {name: tried[name] for name in tried if name in found and not found[name].varies}
     return {
         name: allowed for name, allowed in found.items() if allowed.varies and is_swept(table, name)
     }
+
+
+def table_terms(
+    table: Runs, inputs: Sequence[str], space: Space | None
+) -> tuple[Space, dict[str, Dimension], list[str]]:
+    """A table's space, the settings to model, and the table's own names for `inputs`."""
+    shape = [name for name in inputs if name in PROPORTIONS and name not in table]
+    named = own_names(table.with_columns(**{name: setting(table, name) for name in shape}), inputs)
+    own = infer_space(table, settings=named or choose(table).free)
+    space = replace(space, settings={**own.settings, **space.settings}) if space else own
+    known = dict(own.dimensions) | _proportions(table)
+    if named:
+        settings = {name: known[name] for name in named if name in known and known[name].varies}
+    else:
+        settings = swept_settings(table, space)
+    settings = {name: each for name, each in settings.items() if name in BOWLS or each.labelled}
+    return space, settings, named
 
 
 def _proportions(runs: Runs) -> dict[str, Dimension]:
@@ -157,51 +180,108 @@ class Inputs:
     """The log loss, less the origin's, above which a run has barely begun to learn."""
     seq_len: int
     vocab_size: int
+    free: Free
+    shift: float
+    """Added to losses that are not all positive, so that they have a logarithm."""
+    fixed: Mapping[str, float]
+    """The law's inputs that describe the table, and the log of the fewest experts in it."""
 
     @classmethod
-    def of(cls, table: Runs, space: Space, settings: Mapping[str, Dimension], top: Runs) -> Inputs:
-        """`top` is the run from which all is measured."""
-        scales = {"size": "parameters", "tokens": "tokens"}
-        flops = float(training_flops(top.parameters, top.tokens)[0])
-        size = usual_size(flops)
-        origin = {"size": math.log(size), "tokens": math.log(tokens_for(flops, size))}
-        origin["loss"] = math.log(top.loss[0])
-        extras = set[str]()
-        if space.vocab_size:
-            extras |= {"embedding", "ceiling"}
-        if {"learning_rate", "batch_size"} & settings.keys():
-            extras |= {"steps", "ceiling"}
-        if (setting(table, "unique_tokens") < 0.99 * table.tokens).any():
-            extras.add("epochs")
-        if len(np.unique(np.nan_to_num(setting(table, "experts"), nan=1))) > 1:
+    def of(
+        cls,
+        table: Runs,
+        space: Space,
+        settings: Mapping[str, Dimension],
+        top: Runs,
+        named: Sequence[str] = (),
+    ) -> Inputs:
+        """`top` is the run from which all is measured. `named` replaces the usual columns."""
+        chosen = choose(table, named, settings)
+        scales, extras = chosen.scales, {MODIFIED[name] for name in chosen.modified}
+        origin = {name: math.log(top[held][0]) for name, held in scales.items()}
+        lowest = float(top.loss[0])
+        shift = 0.0 if lowest > 0 else (float(np.ptp(table.loss)) or 1.0) - lowest
+        origin["loss"] = math.log(lowest + shift)
+        logs = np.log(table.loss + shift)
+        fixed = {"spread": float(logs.std())} if chosen.free else {}
+        if scales == BOTH:
+            flops = float(training_flops(top.parameters, top.tokens)[0])
+            size = usual_size(flops)
+            origin |= {"size": math.log(size), "tokens": math.log(tokens_for(flops, size))}
+            if space.vocab_size and not shift:
+                extras |= {"embedding", "ceiling"}
+            if {"learning_rate", "batch_size"} & settings.keys():
+                extras |= {"steps", "ceiling"}
+            if "unique_tokens" in space.settings:
+                extras.add("epochs")
+        elif list(scales) == ["tokens"]:
+            extras.add("start")
+            fixed["start"] = math.log(table[scales["tokens"]].min()) - origin["tokens"]
+        if "experts" in chosen.modified:
+            fixed["experts"] = math.log(np.nan_to_num(table["experts"], nan=1).clip(1).min())
+        elif "experts" in space.settings and "experts" not in settings and "size" in scales:
             extras.add("experts")
-        highest = math.log(table.loss.max() if len(table) else 7 * top.loss[0])
-        if space.vocab_size:
+        highest = logs.max() if len(table) else math.log(7 * top.loss[0])
+        if space.vocab_size and not shift:
             highest = math.log(PLATEAU * math.log(space.vocab_size))
-        ceiling = max(highest - origin["loss"], 0.35)
+        ceiling = max(float(highest) - origin["loss"], 0.35)
         # A setting whose best value follows others comes after them.
         order = sorted(settings, key=lambda name: len(BOWLS.get(name, Bowl()).follows))
         axes = {name: Axis.of(name, settings[name]) for name in order}
-        vocab_size = space.vocab_size or 0
-        return cls(scales, origin, axes, frozenset(extras), ceiling, space.seq_len, vocab_size)
+        rest = space.seq_len, space.vocab_size or 0, Free.of(table, chosen.free, space), shift
+        return cls(scales, origin, axes, frozenset(extras), ceiling, *rest, fixed)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The table's columns that the law uses, its scales first. A shape is its proportions."""
+        modified = (name for name, term in MODIFIED.items() if term in self.extras)
+        return tuple(
+            dict.fromkeys((*self.scales.values(), *modified, *self.free.warps, *self.axes))
+        )
+
+    @property
+    def sized(self) -> bool:
+        """Whether the scales are parameters and tokens, so that compute has a best split."""
+        return self.scales == BOTH
+
+    def along(self, x: Mapping[str, Array]) -> list[Array]:
+        """Where placed runs lie on each scale. With no scale, all lie in one place."""
+        return [x[name] for name in self.scales] or [0 * next(iter(x.values()))]
+
+    def level(self, loss: Array) -> Array:
+        """Losses as the law gives them."""
+        return np.log(loss + self.shift) - self.origin["loss"]
+
+    def loss(self, log_loss: Array) -> Array:
+        """What a model's `log_loss`, `belief` or `draws` gives, on the table's own scale."""
+        return np.exp(log_loss) - self.shift
 
     @cached_property
     def layout(self) -> Layout:
         counts = {name: len(axis.choices) for name, axis in self.axes.items()}
         numbers = tuple(name for name, count in counts.items() if not count)
         labels = tuple(pair for pair in counts.items() if pair[1])
-        return Layout(tuple(self.scales), numbers, labels, self.extras)
+        return Layout(tuple(self.scales), numbers, labels, self.extras, tuple(self.free.warps))
 
     def __call__(self, runs: Runs) -> dict[str, Array]:
         """A number that a run does not state is NaN."""
-        x = {name: np.log(runs[held]) - self.origin[name] for name, held in self.scales.items()}
+        ones = np.ones(len(runs))
+        x = {name: value * ones for name, value in self.fixed.items()}
+        for name, held in self.scales.items():
+            values = setting(runs, held)
+            if not self.sized and (is_label(values) or not (values > 0).all()):
+                raise InputError(f"The law needs a positive {held!r} for every run.")
+            x[name] = np.log(values) - self.origin[name]
+        for name, warp in self.free.warps.items():
+            if is_label(values := setting(runs, name)):
+                raise InputError(f"{name!r} must be a number, as it is in the fitted runs.")
+            x[coordinate(name)] = warp.place(values)
         for name, axis in self.axes.items():
             values = setting(runs, name)
             for index, choice in enumerate(axis.choices):
                 x[coordinate(name, index)] = 1.0 * (values == choice)
             if not len(axis.choices):
                 x[coordinate(name)] = axis.place(values)
-        ones = np.ones(len(runs))
         if "embedding" in self.extras:
             x["embedding"] = self.vocab_size * width(runs) / runs.parameters
         if "ceiling" in self.extras:
@@ -217,7 +297,9 @@ class Inputs:
                 0
             )
         if "experts" in self.extras:
-            x["experts"] = np.nan_to_num(np.log(setting(runs, "experts").clip(1)))
+            x["experts"] = np.nan_to_num(
+                np.log(setting(runs, "experts").clip(1)), nan=self.fixed.get("experts", 0.0)
+            )
         return x
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scaling.laws.terms import compose, coordinate, textbook
-from scaling.model.inputs import USUAL_STEPS, Inputs, setting, usual_size
+from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usual_size
 from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
 from scaling.model.priors import Priors, read_priors
+from scaling.model.unusual import further_misfits, widened
 from scaling.runs.table import Array, Mask, Runs
 from scaling.space import Dimension, Space
 from scaling.units import Z, tokens_for
@@ -58,21 +59,25 @@ class Model:
         *,
         flops: float = 1e18,
         priors: Priors | None = None,
+        named: Sequence[str] = (),
     ) -> None:
+        self.space = space
         self.priors = priors = priors or read_priors()
         table = _plausible(table)
         top, self._width = _top(table, flops), math.exp(priors.numbers["log_width"])
-        self.inputs = inputs = Inputs.of(table, space, settings, top)
+        self.inputs = inputs = Inputs.of(table, space, settings, top, named)
         self.axes = inputs.axes
         recipe = {name: setting(top, name).item() for name in (*space.dimensions, "aspect")}
         self._as_it_was = {name: value for name, value in recipe.items() if value == value}
         self._composed = compose(inputs.layout)
-        law, y = self._composed.law, np.log(table.loss) - inputs.origin["loss"]
+        law, y = self._composed.law, inputs.level(table.loss)
         self._guide = np.array([[prior.mean for prior in law.priors.values()]])
         self._largest = math.inf
         members = priors.members(
             inputs.layout, [m.name for m in self._misfits(self._place(table.take(slice(0))))]
         )
+
+        members = widened(members, inputs, y)
 
         # A first fit without misfit finds the wild runs, and tells how remote each run is.
         rows = _thin(table, y)
@@ -103,6 +108,12 @@ class Model:
             temper=math.exp(priors.numbers["log_temper"]),
         )
 
+    @classmethod
+    def of(cls, table: Runs, inputs: Sequence[str] = (), space: Space | None = None) -> Model:
+        """The model of a user's table. `inputs` names columns to use in place of the usual."""
+        space, settings, named = table_terms(table, inputs, space)
+        return cls(table, space, settings, named=named)
+
     def log_loss(self, runs: Runs) -> Array:
         found = self._in_blocks(lambda x: self.posterior.mean(x)[None], runs)[0]
         return np.asarray(found + self.inputs.origin["loss"])
@@ -124,7 +135,8 @@ class Model:
 
         mean, variance = self._in_blocks(moments, runs)
         half = Z * self._width * np.sqrt(variance)
-        return Band(*np.exp(mean + self.inputs.origin["loss"] + np.outer([0, -1, 1], half)))
+        logs = mean + self.inputs.origin["loss"] + np.outer([0, -1, 1], half)
+        return Band(*self.inputs.loss(logs))
 
     def draws(self, runs: Runs, rng: np.random.Generator) -> Array:
         """Surfaces that the table allows, as rows of log loss at a few runs."""
@@ -140,6 +152,7 @@ class Model:
         A label's offset is the index of its choice. What is not modelled is as in the best run.
         """
         x, found, posterior = self._place(runs), dict(self._as_it_was), self.posterior
+        found |= self.inputs.free.values(x)
         for name, axis in self.axes.items():
             offset = offsets.get(name, np.zeros(len(runs)))
             if len(axis.choices):
@@ -194,6 +207,7 @@ class Model:
     def _place(self, runs: Runs) -> dict[str, Array]:
         """The law's inputs, with each setting that a run does not state at its best."""
         x = self.inputs(runs)
+        self.inputs.free.fill(x, lambda tried: self._composed.law(self._guide, tried)[0])
         blanks = {name: np.isnan(x[coordinate(name)]) for name in self._composed.bests}
         if blanks := {name: blank for name, blank in blanks.items() if blank.any()}:
             x |= {coordinate(name): np.nan_to_num(x[coordinate(name)]) for name in blanks}
@@ -210,10 +224,10 @@ class Model:
         return x
 
     def _scale(self, x: Columns) -> Array:
-        return np.asarray(sum(x[name] for name in self.inputs.scales))
+        return np.asarray(sum(self.inputs.along(x)))
 
     def _misfits(self, x: Columns) -> list[Misfit]:
-        number, scales = self.priors.numbers, [x[name] for name in self.inputs.scales]
+        number, scales = self.priors.numbers, self.inputs.along(x)
         level, scale = self._composed.law(self._guide, x)[0], self._scale(x)
         rough, trend, patch, tuning = (
             np.exp(number[f"{name}_growth"] * level.clip(*REMOTE))
@@ -237,8 +251,7 @@ class Model:
         for name, count in self.inputs.layout.labels:
             choice = sum(index * x[coordinate(name, index)] for index in range(count))
             found.append(Misfit(coordinate(name), tuning, [*far, 10 * choice]))
-        for name in sorted(self.inputs.extras & {"epochs", "experts"}):
-            found.append(Misfit(name, trend * x[name], [*far, x[name]]))
+        found += further_misfits(self.inputs, x, trend, far)
         if "ceiling" in x:
             found.append(Misfit("level", patch, [level / 0.2]))
         return found
@@ -247,7 +260,7 @@ class Model:
 def _plausible(table: Runs) -> Runs:
     """In a fixed order, and without losses so far below all others that they must be slips."""
     table = table.take(np.lexsort((table.loss, table.parameters, table.flops)))
-    if len(table) < 10:
+    if len(table) < 10 or not ((table.loss > 0) & (table.flops > 0)).all():
         return table
     good = np.partition(table.loss, rank := max(2, len(table) // 100))[rank]
     return table.without(table.loss < TOO_GOOD * good, FAR_OFF)
