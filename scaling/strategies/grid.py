@@ -55,7 +55,8 @@ def _round(sweep: Sweep, state: State, reason: str) -> Proposal | None:
 def _on_sale(sweep: Sweep, state: State) -> tuple[Config, ...]:
     """The grid was written for the FLOPs API. Elsewhere its levels are shares of the budget."""
     if state.space.flops_levels:
-        return sweep.configs()
+        defaults = {name: each.middle for name, each in state.space.settings.items()}
+        return tuple(replace(config, settings=defaults) for config in sweep.configs())
     costs, configs, total = learn_costs(state), dict[Config, None](), 0.0
     for wish in replace(sweep, heads=(1,)).configs():
         config = costs.order(

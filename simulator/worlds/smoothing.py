@@ -125,6 +125,7 @@ def _fit_trend(size: Array, tokens: Array, log_loss: Array, weights: Array) -> A
         penalty=Penalty("soft_l1"),
         weights=weights * min(len(weights), 50) / weights.sum(),
         prior=(usual, np.array([0.5, 3, 3, 0.5, 0.5, 0.5])),
+        steps=1000,
         tolerance=1e-12,
     ).best
 

@@ -206,3 +206,10 @@ def test_a_trainers_file_is_a_world_with_its_space_and_its_budget(name):
         assert world.space.size_range[0] < best.parameters <= world.space.size_range[1]
         assert 2 < loss < 5
     assert world.target == {"toy_trainer.toml": 1e19, "tiny_lm.toml": 5e12}[name]
+
+
+@pytest.mark.parametrize("strategy", ["isoflop", "grid"])
+def test_the_baselines_play_own_settings_at_their_defaults(strategy, tmp_path):
+    result = scaling.run("sim:settings", strategy, study=tmp_path)
+    assert result.recommendation.config.settings["activation"] == "gelu"
+    assert 0 < result.truth.waste < 1
