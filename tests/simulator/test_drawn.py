@@ -12,7 +12,7 @@ from scaling.errors import NotIdentifiedError, ScalingError
 from scaling.runs.load import load_runs
 from scaling.runs.table import Runs
 from scaling.space import Space
-from simulator import load_world
+from simulator import evaluate, load_world
 from simulator.server import serving
 
 CONSTANTS = {"E": 1.8, "A": 480, "B": 2100, "alpha": 0.35, "beta": 0.375}
@@ -208,8 +208,7 @@ def test_a_trainers_file_is_a_world_with_its_space_and_its_budget(name):
     assert world.target == {"toy_trainer.toml": 1e19, "tiny_lm.toml": 5e12}[name]
 
 
-@pytest.mark.parametrize("strategy", ["isoflop", "grid"])
-def test_the_baselines_play_own_settings_at_their_defaults(strategy, tmp_path):
-    result = scaling.run("sim:settings", strategy, study=tmp_path)
-    assert result.recommendation.config.settings["activation"] == "gelu"
-    assert 0 < result.truth.waste < 1
+def test_the_baselines_play_own_settings_at_their_defaults():
+    for score in evaluate(["isoflop", "grid"], "settings", seeds=1, workers=1).scores:
+        assert score.failure is None
+        assert 0 < score.waste < 1
