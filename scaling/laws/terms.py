@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from scaling.laws.expression import Expression
+from scaling.laws.labels import effect, labelled
 from scaling.laws.law import Law, Prior
 from scaling.laws.modifiers import MODIFIERS, direct_effect, shifted
 from scaling.laws.modifiers import coordinate as coordinate
@@ -93,6 +94,7 @@ def compose(layout: Layout) -> Composed:
     for name in filter(layout.extras.__contains__, MODIFIERS):
         size, tokens = MODIFIERS[name](c, x, size, tokens)
     size, tokens = shifted(c, layout.free, layout.scales, size, tokens)
+    size, tokens = labelled(c, layout.labels, size, tokens)
 
     guesses = {"log_slope": (log(TYPICAL_SLOPE), 0.6), "log_bend": (log(0.09), 0.5)}
     slope, bend = _slope_and_bend(lambda name: c(name, *guesses.get(name, (0.0, 0.0))))
@@ -100,7 +102,10 @@ def compose(layout: Layout) -> Composed:
     fall = _coupled(c, rate, size, tokens) if len(layout.scales) == 2 else -rate * (size + tokens)
     loss = np.exp(c("level", 0.0, 0.3)) * (bend + slope * np.exp(fall)) / rate
 
-    bests = {name: _best(c, name, x) for name in layout.numbers}
+    bests = {
+        name: _best(c, name, x) + effect(c, layout.labels, f"best {place}")
+        for place, name in enumerate(layout.numbers)
+    }
     misses = {name: x[name] - best for name, best in bests.items()}
     squares = {
         name: np.exp(c(f"{name}.skew", *_bowl(name).skew) * np.tanh(miss / 2)) * miss * miss
@@ -114,10 +119,7 @@ def compose(layout: Layout) -> Composed:
         # Mistakes cost less in log loss as the loss nears its floor.
         depth = c(f"{name}.log_depth", *_bowl(name).log_depth) + c("fade", 0.5, 0.5) * fall
         total = total + np.exp(depth) * square
-    for name, count in layout.labels:
-        for choice in range(count):
-            offset = c(f"{name}.{choice}", 0.0, 0.015) + c(f"{name}.{choice}.fall", 0, 0.007) * fall
-            total = total + offset * Expression(coordinate(name, choice))
+    total = total + effect(c, layout.labels, "offset")
     if "ceiling" in layout.extras:  # No model does worse than one that has learnt nothing.
         sharpness = np.exp(c("log_sharpness", log(4), 0.4))
         over = total - x["ceiling"] - np.exp(c("log_headroom", -0.7, 1.2))

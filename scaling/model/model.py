@@ -11,6 +11,7 @@ import numpy as np
 
 from scaling.laws.terms import compose, coordinate, textbook
 from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usual_size
+from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels
 from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
 from scaling.model.priors import Priors, read_priors
 from scaling.model.unusual import further_misfits, widened
@@ -72,15 +73,15 @@ class Model:
         self._composed = compose(inputs.layout)
         law, y = self._composed.law, inputs.level(table.loss)
         self._guide = np.array([[prior.mean for prior in law.priors.values()]])
-        self._largest = math.inf
+        self._largest, self._alike = math.inf, as_the_best(law.priors, inputs, top)
         members = priors.members(
             inputs.layout, [m.name for m in self._misfits(self._place(table.take(slice(0))))]
         )
 
-        members = widened(members, inputs, y)
+        members = with_labels(widened(members, inputs, y), inputs.layout.labels)
 
         # A first fit without misfit finds the wild runs, and tells how remote each run is.
-        rows = _thin(table, y)
+        rows = _thin(inputs, table, y)
         scale = np.hypot(SCATTER * np.exp(3 * y[rows].clip(*REMOTE)), self._doubt(y[rows]))
         first = robust_fit(law, members, self._place(table.take(rows)), y[rows], scale)
         self._guide = first.best[None]
@@ -94,7 +95,7 @@ class Model:
         """The runs that the loss is fitted to."""
 
         levels, y = levels[~wild], y[~wild]
-        rows = _thin(self.runs, levels)
+        rows = _thin(inputs, self.runs, levels)
         x = self._place(self.runs.take(rows))
         self._largest = float(self._scale(x).max(initial=0.0))
         self.posterior = Posterior(
@@ -228,7 +229,7 @@ class Model:
 
     def _misfits(self, x: Columns) -> list[Misfit]:
         number, scales = self.priors.numbers, self.inputs.along(x)
-        level, scale = self._composed.law(self._guide, x)[0], self._scale(x)
+        level, scale = self._composed.law(self._guide[:, self._alike], x)[0], self._scale(x)
         rough, trend, patch, tuning = (
             np.exp(number[f"{name}_growth"] * level.clip(*REMOTE))
             for name in ("rough", "trend", "patch", "setting")
@@ -248,9 +249,11 @@ class Model:
         for name, best in self._composed.bests.items():
             miss = x[coordinate(name)] - best(self._guide, x)[0]
             found.append(Misfit(coordinate(name), tuning * miss, [*far, miss]))
-        for name, count in self.inputs.layout.labels:
-            choice = sum(index * x[coordinate(name, index)] for index in range(count))
-            found.append(Misfit(coordinate(name), tuning, [*far, 10 * choice]))
+        if self.inputs.layout.labels:
+            parting = (self._composed.law(self._guide, x)[0] - level) * (
+                scale - self._largest
+            ).clip(0)
+            found += label_misfits(self.inputs, x, tuning, far, parting)
         found += further_misfits(self.inputs, x, trend, far)
         if "ceiling" in x:
             found.append(Misfit("level", patch, [level / 0.2]))
@@ -273,10 +276,12 @@ def _top(table: Runs, flops: float) -> Runs:
     return Runs.of({"parameters": size, "tokens": tokens_for(flops, size), "loss": TYPICAL_LOSS})
 
 
-def _thin(table: Runs, levels: Array) -> Array:
+def _thin(inputs: Inputs, table: Runs, levels: Array) -> Array:
     """At most MOST_ROWS rows, favouring low losses, and those near the best for their compute."""
     if len(table) <= MOST_ROWS:
         return np.arange(len(table))
-    remote = levels + 3 * (levels - np.minimum.accumulate(levels))
-    priority = np.random.default_rng(0).gumbel(size=len(table)) - remote / 0.15
+    priority = np.random.default_rng(0).gumbel(size=len(table))
+    for rows in kinds(inputs, table):  # Each choice of a label gets an equal share.
+        remote = (4 * levels[rows] - 3 * np.minimum.accumulate(levels[rows])) / 0.15
+        priority[rows] -= remote + np.logaddexp.reduce(-remote)
     return np.sort(np.argpartition(priority, -MOST_ROWS)[-MOST_ROWS:])

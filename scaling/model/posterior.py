@@ -233,6 +233,16 @@ class Posterior:
         prior = np.tensordot(self.weights @ self._variances, kernels, 1)
         return np.asarray(prior + a.added @ b.added.T - a.explained @ b.explained.T)
 
+    def gaps(self, a: Belief, b: Belief) -> tuple[Array, Array]:
+        """Each member's mean and variance of `a` less `b`, row by row: [rows, members]."""
+        shape, shares = (len(a.mean), len(self.weights), -1), np.sqrt(self.weights)[:, None]
+        added = (a.added - b.added).reshape(shape) / shares
+        explained = (a.explained - b.explained).reshape(shape) / shares
+        alike = 1 / (1 + ((a.places - b.places)[:, :, :-2] ** 2).sum(2) / 2)
+        variance = (a.gains**2 + b.gains**2 - 2 * a.gains * b.gains * alike) @ self._variances.T
+        variance += (added[:, :, :-1] ** 2).sum(2) - (explained**2).sum(2)
+        return (a.mean - b.mean)[:, None] + added[:, :, -1], np.maximum(variance, 1e-14)
+
 
 def _priors(law: Law, members: Sequence[Member]) -> tuple[Array, Array, tuple[Array, Array]]:
     own = [

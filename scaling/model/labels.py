@@ -1,0 +1,93 @@
+"""What labels add to the model: members, misfits, and a fair share of the rows for each choice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from math import log
+
+import numpy as np
+from numpy.typing import NDArray
+
+from scaling.laws.labels import SHAPE, Labels, constants
+from scaling.laws.modifiers import coordinate
+from scaling.model.inputs import Inputs
+from scaling.model.posterior import Columns, Member, Misfit
+from scaling.runs.table import Array, Runs
+
+STEADY_ODDS = 0.7
+"""The log odds that choices differ by a constant factor of compute, and in no other way."""
+STEADY_MISFIT, OWN_MISFIT = (log(1e-4), 0.0), (log(0.001), 1.0)
+"""The log amplitude of a choice's own misfit, if so and if not."""
+PARTING = (log(0.055), 0.0)
+"""Beyond the runs, a gap between choices drifts by this share of itself for each factor of e in
+compute. It is about the least that holds the gaps between the corpora of Brandfonbrener et al."""
+PAIRED = (log(3e-4), 2.0)
+"""That of what runs of one size and length share, such as a shape's quirks or the data's order."""
+
+
+def with_labels(members: list[Member], labels: Labels) -> list[Member]:
+    """Each member twice: with a steady multiplier between the choices, and with any difference."""
+
+    def variant(member: Member, own: Sequence[float], parting: Sequence[float]) -> Member:
+        amplitudes = {coordinate(name): own for name, _ in labels}
+        amplitudes |= {"paired": PAIRED, "parting": parting}
+        return replace(member, amplitudes={**member.amplitudes, **amplitudes})
+
+    pins = dict.fromkeys(constants(labels, SHAPE), (0.0, 0.0))
+    found = [variant(member, OWN_MISFIT, PARTING) for member in members]
+    for member in members if labels else ():
+        steady = replace(
+            member, name=f"{member.name}, steady", constants={**member.constants, **pins}
+        )
+        found.append(
+            replace(
+                variant(steady, STEADY_MISFIT, STEADY_MISFIT),
+                log_odds=member.log_odds + STEADY_ODDS,
+            )
+        )
+    return found
+
+
+def label_misfits(
+    inputs: Inputs, x: Columns, gain: Array, far: Sequence[Array], parting: Array
+) -> list[Misfit]:
+    """Each choice's own departure from the law, and what runs of one size and length share.
+
+    `parting` is each row's gap from the best run's choices, times its reach beyond the runs.
+    """
+    choices = {coordinate(n): 100 * _choice(x, n, count) for n, count in inputs.layout.labels}
+    return [
+        *(Misfit(name, gain, [*far, choice]) for name, choice in choices.items()),
+        Misfit("paired", gain, [each / 0.01 for each in inputs.along(x)]),
+        Misfit("parting", parting, [sum(choices.values(), 0 * gain)]),
+    ]
+
+
+def as_the_best(names: Iterable[str], inputs: Inputs, top: Runs) -> list[int]:
+    """Where to read each of a law's constants so that every choice acts as the best run's does.
+
+    Misfit grows with loss. A harder corpus must not count as that, or it would no longer cancel.
+    """
+    places = {name: place for place, name in enumerate(names)}
+    x, best = inputs(top), dict[str, str]()
+    for name, count in inputs.layout.labels:
+        chosen = coordinate(name, int(_choice(x, name, count)[0]))
+        best |= {coordinate(name, choice): chosen for choice in range(count)}
+    parts = (name.rpartition("/") for name in places)
+    return [places[best.get(lead, lead) + slash + rest] for lead, slash, rest in parts]
+
+
+def kinds(inputs: Inputs, runs: Runs) -> list[NDArray[np.intp]]:
+    """The rows of each combination of choices."""
+    if not inputs.layout.labels:
+        return [np.arange(len(runs))]
+    x, codes = inputs(runs), np.zeros(len(runs))
+    for name, count in inputs.layout.labels:
+        codes = codes * count + _choice(x, name, count)
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, 1 + np.flatnonzero(np.diff(codes[order])))
+
+
+def _choice(x: Columns, name: str, count: int) -> Array:
+    return np.asarray(sum(index * x[coordinate(name, index)] for index in range(count)))
