@@ -15,12 +15,10 @@ import pytest
 def simulated_api() -> Iterator[Callable[..., Any]]:
     """`simulated_api(world, faults=, keys=, seed=, clock=)` serves an API on loopback at `.url`."""
     from simulator.server import serving
-    from simulator.worlds import DEFAULT_WORLD, load_world
+    from simulator.worlds import DEFAULT_WORLD
 
     with ExitStack() as stack:
-        yield lambda world=DEFAULT_WORLD, **options: stack.enter_context(
-            serving(load_world(world), **options)
-        )
+        yield lambda world=DEFAULT_WORLD, **options: stack.enter_context(serving(world, **options))
 
 
 @pytest.fixture

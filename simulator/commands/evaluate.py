@@ -1,5 +1,8 @@
 """`scaling evaluate`."""
 
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -10,22 +13,37 @@ from scaling.strategies.registry import STRATEGIES
 PLOTTED_SHARES = (0.25, 0.5, 1.0)
 
 
+def share(text: str) -> float:
+    """The option type for 0.05 or 5%."""
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
 @click.command()
 @click.option(
     "--strategy",
     "strategies",
     multiple=True,
-    default=tuple(STRATEGIES),
-    show_default=True,
-    help="A built-in name or module:name. May be repeated.",
+    help=f"A built-in name or module:name. May be repeated.  [default: {', '.join(STRATEGIES)}]",
+)
+@click.option(
+    "--fitter",
+    "fitters",
+    multiple=True,
+    help="Score this module:name beside our fits, in place of strategies. May be repeated.",
 )
 @click.option(
     "--world",
     "worlds",
     multiple=True,
-    default=("service",),
-    show_default=True,
-    help="A built-in name, all, a .toml file, replay:FILE or module:name. May be repeated.",
+    help="A built-in name, all, a .toml file, table:FILE, replay:FILE or module:name. May be "
+    "repeated.  [default: service, unless there is a --table]",
+)
+@click.option(
+    "--table",
+    "tables",
+    multiple=True,
+    metavar="FILE",
+    help="Backtest the fitters on this table. May be repeated.",
 )
 @click.option(
     "--seeds", type=click.IntRange(min=1), default=20, show_default=True, help="Truths per world."
@@ -45,10 +63,16 @@ PLOTTED_SHARES = (0.25, 0.5, 1.0)
     type=click.Path(file_okay=False, path_type=Path),
     help="Write the JSON and the plots into this folder.",
 )
+@click.option("--max-waste", type=share, help="Exit with 1 if a world's mean is above this.")
+@click.option("--max-forecast-error", type=float, metavar="NATS", help="Likewise.")
+@click.option("--max-backtest-error", type=share, help="Likewise, for the mean over the tables.")
+@click.option("--min-coverage", type=share, help="Exit with 1 if intervals hold less often.")
 @json_option
 def evaluate(
     strategies: tuple[str, ...],
+    fitters: tuple[str, ...],
     worlds: tuple[str, ...],
+    tables: tuple[str, ...],
     seeds: int,
     first_seed: int,
     shares: tuple[float, ...],
@@ -56,35 +80,48 @@ def evaluate(
     scheduler: str | None,
     out: Path | None,
     as_json: bool,
+    **thresholds: float | None,
 ) -> None:
-    """Score strategies against simulated truths, at equal budget on shared seeds."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    """Score strategies against simulated truths, or fitters on those and on real tables."""
     from scaling.files import check_files
     from simulator.evaluation import runner
+    from simulator.evaluation.limits import Limits
     from simulator.evaluation.result import FILES
 
+    limits = Limits(**thresholds)
     if out:
         check_files(out, FILES)
         out.mkdir(parents=True, exist_ok=True)
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Studies", total=None)
+    with _progress() as progress:
         evaluation = runner.evaluate(
-            strategies,
-            worlds,
+            strategies or None,
+            worlds or None,
             seeds,
+            fitters=fitters or None,
+            tables=tables,
             first_seed=first_seed,
             budget_shares=shares or (PLOTTED_SHARES if out else (1.0,)),
             workers=workers,
             scheduler=scheduler,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
+            progress=progress,
         )
+    breaches = list(limits.breaches(evaluation))
     if as_json:
         print_json(evaluation.to_json())
     else:
         click.echo(evaluation)
     if out:
         evaluation.save(out)
-        click.echo(f"The JSON and the plots are in {out}.", err=True)
+        click.echo(f"The results are in {out}.", err=True)
+    if breaches:
+        raise click.ClickException("\n".join(breaches))
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. It has no thread of its own, so workers can be forked."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    with click.progressbar(length=100, label="Evaluating", file=sys.stderr) as bar:
+        yield lambda done, total: bar.update(100 * done // total - bar.pos)

@@ -1,9 +1,10 @@
-"""What `evaluate` returns: scores that print as tables and save as files."""
+"""What `evaluate` returns: scores that print as tables, save as files and meet thresholds."""
 
 import json
 from pathlib import Path
 
 from scaling.files import write_files
+from simulator.evaluation.limits import Limits
 from simulator.evaluation.summary import Scoreboard
 from simulator.evaluation.tables import as_text
 
@@ -16,9 +17,17 @@ class Evaluation(Scoreboard):
     def __repr__(self) -> str:
         return as_text(self)
 
-    def save(self, folder: Path | str) -> None:
-        """Write `evaluation.json`, `scores.png` and `budget.png`."""
-        from simulator.evaluation.plots import draw_plots
+    def require(self, **limits: float | None) -> None:
+        """Raise AssertionError unless those `judged` keep to limits such as `max_waste=0.1`."""
+        __tracebackhide__ = True
+        if breaches := list(Limits(**limits).breaches(self)):
+            raise AssertionError("\n".join(breaches))
 
-        contents = json.dumps(self.to_json(), indent=2).encode(), *draw_plots(self)
-        write_files(folder, dict(zip(FILES, contents, strict=True)))
+    def save(self, folder: Path | str) -> None:
+        """Write `evaluation.json` and, if there were worlds, `scores.png` and `budget.png`."""
+        contents = [json.dumps(self.to_json(), indent=2).encode()]
+        if self.scores:
+            from simulator.evaluation.plots import draw_plots
+
+            contents += draw_plots(self)
+        write_files(folder, dict(zip(FILES, contents, strict=False)))

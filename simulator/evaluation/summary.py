@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from scaling.units import LEVEL, Interval, Z
+from simulator.evaluation.fitter_trial import TableScore
+from simulator.evaluation.rolling import mean_by_source
 from simulator.evaluation.trial import Score
 
 OVERALL = "all"
@@ -57,11 +58,39 @@ class Summary:
 
 
 @dataclass(frozen=True)
+class TableSummary:
+    """A fitter's mean rolling backtest. Without intervals there is no coverage or half-width."""
+
+    table: str
+    fitter: str
+    splits: int
+    failures: int
+    error: float | None = None
+    coverage: float | None = None
+    half_width: float | None = None
+
+
+@dataclass(frozen=True)
 class Scoreboard:
     """Scores, summarised by world, strategy and budget."""
 
     scores: tuple[Score, ...]
     baseline: str
+    kind: str = "strategy"
+    """Or `fitter`, whose name then stands in each score's `strategy`."""
+    tables: tuple[TableScore, ...] = ()
+    judged: tuple[str, ...] = ()
+    """Those that thresholds apply to: the user's own or, if there are none, those asked for."""
+
+    @cached_property
+    def backtests(self) -> list[TableSummary]:
+        """Table by table and then, if there are several, over all their sources."""
+        rows = [_summarise_tables(each.table, [each]) for each in self.tables]
+        if len({each.table for each in self.tables}) > 1:
+            for fitter in dict.fromkeys(each.fitter for each in self.tables):
+                own = [each for each in self.tables if each.fitter == fitter]
+                rows.append(_summarise_tables(OVERALL, own))
+        return rows
 
     @cached_property
     def summaries(self) -> list[Summary]:
@@ -82,10 +111,11 @@ class Scoreboard:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "simulated": True,
+            "simulated": bool(self.scores),
             "baseline": self.baseline,
             "summaries": [asdict(summary) for summary in self.summaries],
             "scores": [asdict(score) for score in self.scores],
+            "backtests": [asdict(row) for row in self.backtests],
         }
 
 
@@ -95,8 +125,9 @@ def _summarise(world: str, scores: Sequence[Score], baseline: Sequence[Score]) -
         if values := [value for s in scores if (value := getattr(s, name)) is not None]:
             measures[name] = _mean(values, limits)
     for name in SHARES:
-        if hits := [hit for s in scores if (hit := getattr(s, name)) is not None]:
-            measures[name] = _share(hits)
+        # A failure misses its interval, unless the strategy is one that gives none.
+        if {getattr(s, name) for s in scores if s.failure is None} != {None}:
+            measures[name] = _share([bool(getattr(s, name)) for s in scores])
     versus = {}
     for name in () if scores is baseline else COMPARED:
         pairs = [
@@ -114,13 +145,34 @@ def _summarise(world: str, scores: Sequence[Score], baseline: Sequence[Score]) -
     )
 
 
+def _summarise_tables(name: str, tables: Sequence[TableScore]) -> TableSummary:
+    tests, failures = {t.table: t.splits for t in tables}, sum(len(t.failures) for t in tables)
+    done, means = sum(map(len, tests.values())), {}
+    if done:
+        means = mean_by_source(tests)
+        means = means if math.isfinite(means["half_width"]) else {"error": means["error"]}
+    return TableSummary(name, tables[0].fitter, done + failures, failures, **means)
+
+
 def _mean(values: Sequence[float], limits: Interval) -> Estimate:
     """With Student's interval."""
     mean, count = float(np.mean(values)), len(values)
     if count < 2:
         return Estimate(mean, None)
-    half = float(stdtrit(count - 1, (1 + LEVEL) / 2) * np.std(values, ddof=1) / math.sqrt(count))
+    half = float(student(count - 1) * np.std(values, ddof=1) / math.sqrt(count))
     return Estimate(mean, (max(mean - half, limits[0]), min(mean + half, limits[1])))
+
+
+def student(degrees: int) -> float:
+    """The end of Student's central interval, to 0.05%. Importing SciPy for it would cost 0.2 s."""
+    if degrees <= 2:
+        return (
+            math.tan(math.pi * LEVEL / 2) if degrees == 1 else LEVEL * math.sqrt(2 / (1 - LEVEL**2))
+        )
+    # Abramowitz and Stegun, 26.7.5.
+    series = [1], [1, 1], [5, 16, 3], [3, 19, 17, -15], [79, 776, 1482, -1920, -945]
+    terms = [np.polyval(each, Z**2) for each in series] / np.array([1, 4, 96, 384, 92160])
+    return float(Z * np.polyval(terms[::-1], 1 / degrees))
 
 
 def _share(hits: Sequence[bool]) -> Estimate:

@@ -25,7 +25,14 @@ def scores_table(evaluation: Scoreboard) -> Table:
     """Leaves out R², timeouts and fits where they say nothing."""
     rows = evaluation.summaries
     shown = [name for name in COLUMNS if any(_informs(row, name) for row in rows)]
-    return ["World", "Strategy", "Budget", "Failed", *(COLUMNS[name][0] for name in shown)], [
+    shown = [name for name in shown if (name, evaluation.kind) != ("spend", "fitter")]
+    return [
+        "World",
+        evaluation.kind.title(),
+        "Budget",
+        "Failed",
+        *(COLUMNS[name][0] for name in shown),
+    ], [
         [
             *_names(row),
             f"{row.failures}/{row.studies}",
@@ -37,7 +44,7 @@ def scores_table(evaluation: Scoreboard) -> Table:
 
 def paired_table(evaluation: Scoreboard) -> Table:
     """Each measure as the mean difference from the baseline, and as a ratio to it."""
-    header = ["World", "Strategy", "Budget", "Wins"]
+    header = ["World", evaluation.kind.title(), "Budget", "Wins"]
     header += [title for name in PAIRED for title in (f"Δ {COLUMNS[name][0].lower()}", "Ratio")]
     rows = []
     for row in evaluation.summaries:
@@ -51,15 +58,35 @@ def paired_table(evaluation: Scoreboard) -> Table:
     return header, rows
 
 
-def as_text(evaluation: Scoreboard) -> str:
-    parts = [
-        "Simulated results: means over seeds, with 90% intervals.",
-        format_table(*scores_table(evaluation)),
+def backtest_table(evaluation: Scoreboard) -> Table:
+    return ["Table", "Fitter", "Failed", "Error", "Coverage", "Half-width"], [
+        [
+            *(row.table, row.fitter, f"{row.failures}/{row.splits}"),
+            *(
+                "-" if value is None else format(value, style)
+                for value, style in (
+                    (row.error, ".2%"),
+                    (row.coverage, ".0%"),
+                    (row.half_width, ".1%"),
+                )
+            ),
+        ]
+        for row in evaluation.backtests
     ]
+
+
+def as_text(evaluation: Scoreboard) -> str:
+    parts = []
+    if evaluation.scores:
+        parts.append("Simulated results: means over seeds, with 90% intervals.")
+        parts.append(format_table(*scores_table(evaluation)))
     header, rows = paired_table(evaluation)
     if rows:
         parts.append(f"Against {evaluation.baseline} on the same seeds; wins are less waste.")
         parts.append(format_table(header, rows))
+    if evaluation.tables:
+        parts.append("Real tables: forecasts of runs at least 10× beyond those fitted.")
+        parts.append(format_table(*backtest_table(evaluation)))
     return "\n\n".join(parts)
 
 

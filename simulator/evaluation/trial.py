@@ -2,11 +2,9 @@
 
 import copy
 import math
-import sys
 import time
 import traceback
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -20,7 +18,7 @@ from scaling.strategies.registry import load_strategy
 from scaling.study.loop import Study
 from scaling.units import Interval
 from simulator.service import simulate
-from simulator.worlds import World, load_world
+from simulator.worlds import World, WorldSource, load_world
 from simulator.worlds.replay import ReplayWorld
 
 Choice: TypeAlias = str | Strategy | type[Strategy]
@@ -55,17 +53,26 @@ class Score:
 
 
 def play(
-    strategies: Mapping[str, Choice], shares: Sequence[float], name: str, seed: int
+    strategies: Mapping[str, Choice],
+    shares: Sequence[float],
+    source: WorldSource,
+    name: str,
+    seed: int,
 ) -> list[Score]:
     """Every strategy at every budget, in one truth."""
-    world = load_world(name, seed)
-    with redirect_stdout(sys.stderr):  # A strategy's prints must not reach the results.
-        return [
-            # A copy, so that a strategy that keeps state scores alike with any number of workers.
-            _study(load_strategy(copy.deepcopy(choice)), world, Score(name, label, share, seed))
-            for label, choice in strategies.items()
-            for share in shares
-        ]
+    world = load_world(source, seed)
+    return [
+        # A copy, so that a strategy that keeps state scores alike with any number of workers.
+        _study(load_strategy(copy.deepcopy(choice)), world, Score(name, label, share, seed))
+        for label, choice in strategies.items()
+        for share in shares
+    ]
+
+
+def described(error: BaseException) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = "" if isinstance(error, ScalingError) else f" (in {frame.name}, line {frame.lineno})"
+    return f"{type(error).__name__}: {error}{place}"
 
 
 def _study(strategy: Strategy, world: World, score: Score) -> Score:
@@ -77,13 +84,7 @@ def _study(strategy: Strategy, world: World, score: Score) -> Score:
             score = _judge(recommendation, world, score)
         except (Exception, SystemExit) as error:
             end = time.thread_time()
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = (
-                ""
-                if isinstance(error, ScalingError)
-                else f" (in {frame.name}, line {frame.lineno})"
-            )
-            score = replace(score, failure=f"{type(error).__name__}: {error}{place}")
+            score = replace(score, failure=described(error))
         state = study.state()
     lost = sum(run.cost for run in state.runs if run.status is Status.TIMEOUT)
     return replace(

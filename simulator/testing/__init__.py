@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from simulator.testing.checks import parametrize as parametrize
     from simulator.testing.fit import check_fit as check_fit
     from simulator.testing.fit import fit_checks as fit_checks
+    from simulator.testing.generators import Table as Table
+    from simulator.testing.generators import laws as laws
+    from simulator.testing.generators import sweeps as sweeps
+    from simulator.testing.generators import tables as tables
+    from simulator.testing.generators import worlds as worlds
     from simulator.testing.mock import mocking as mocking
     from simulator.testing.service import check_service as check_service
     from simulator.testing.service import service_checks as service_checks
@@ -26,6 +31,11 @@ _HOMES = {
     "parametrize": "testing.checks",
     "service_checks": "testing.service",
     "serving": "server",
+    "Table": "testing.generators",
+    "laws": "testing.generators",
+    "sweeps": "testing.generators",
+    "tables": "testing.generators",
+    "worlds": "testing.generators",
     "strategy_checks": "testing.strategy",
 }
 __all__ = list(_HOMES)

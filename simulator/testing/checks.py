@@ -7,6 +7,14 @@ from typing import Any, TypeVar
 Subject = TypeVar("Subject")
 
 
+class CheckError(AssertionError):
+    """A property does not hold. For a fit, `table` has the arrays that the fitter was given."""
+
+    def __init__(self, message: str, table: Any = None) -> None:
+        super().__init__(message)
+        self.table = table
+
+
 @dataclass(frozen=True)
 class Check:
     """Call it: it raises an AssertionError that begins with its name if the property fails."""
@@ -19,9 +27,10 @@ class Check:
         try:
             self.run()
         except AssertionError as error:
-            raise AssertionError(f"{self.name}: {error}") from error.__cause__
+            table = getattr(error, "table", None)
+            raise CheckError(f"{self.name}: {error}", table) from error.__cause__
         except Exception as error:
-            raise AssertionError(f"{self.name}: raised {type(error).__name__}: {error}") from error
+            raise CheckError(f"{self.name}: raised {type(error).__name__}: {error}") from error
 
     def __repr__(self) -> str:
         return self.name
@@ -45,13 +54,13 @@ def run_all(checks: Iterable[Check]) -> None:
     for check in checks:
         try:
             check()
-        except AssertionError as error:
+        except CheckError as error:
             failures.append(error)
     if failures:
         first, *rest = failures
         others = "".join(f"\n- {str(error).splitlines()[0]}" for error in rest)
         message = f"{first}\n\nAlso failed:{others}" if rest else str(first)
-        raise AssertionError(message) from first.__cause__
+        raise CheckError(message, first.table) from first.__cause__
 
 
 def parametrize(checks: Iterable[Check]) -> Any:

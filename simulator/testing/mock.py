@@ -9,14 +9,14 @@ import requests
 import responses
 
 from simulator.server.backend import Backend
-from simulator.worlds import DEFAULT_WORLD, load_world
+from simulator.worlds import DEFAULT_WORLD, WorldSource
 
 METHODS = "GET", "POST", "PUT", "PATCH", "DELETE"
 
 
 @contextmanager
 def mocking(
-    world: Any = DEFAULT_WORLD,
+    world: WorldSource = DEFAULT_WORLD,
     *,
     url: str | None = None,
     mock: responses.RequestsMock | None = None,
@@ -33,7 +33,7 @@ def mocking(
         ):
             yield backend
         return
-    backend = Backend(load_world(world), **options)
+    backend = Backend(world, **options)
     backend.url = url = (url or f"http://simulator-{len(mock.registered())}.invalid").rstrip("/")
 
     def answer(request: Any) -> tuple[int, dict[str, str], bytes]:

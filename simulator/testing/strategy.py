@@ -14,20 +14,22 @@ from scaling.study.loop import IDLE_ROUNDS, Study
 from simulator.evaluation.trial import Choice
 from simulator.service import simulate
 from simulator.testing.checks import Check, bind, require, run_all
-from simulator.worlds import World, load_world
+from simulator.worlds import World, WorldSource, load_world
 from simulator.worlds.base import Outcome
 
 FAILING = 6
 """One run in so many fails, when failures are checked."""
 
 
-def check_strategy(strategy: Choice, world: Any = "chinchilla", *, seed: int = 0) -> None:
+def check_strategy(strategy: Choice, world: WorldSource = "chinchilla", *, seed: int = 0) -> None:
     """Raise AssertionError unless a study can rely on the strategy: a name, class or object."""
     __tracebackhide__ = True
     run_all(strategy_checks(strategy, world, seed=seed))
 
 
-def strategy_checks(strategy: Choice, world: Any = "chinchilla", *, seed: int = 0) -> list[Check]:
+def strategy_checks(
+    strategy: Choice, world: WorldSource = "chinchilla", *, seed: int = 0
+) -> list[Check]:
     """The checks of `check_strategy`, one by one."""
     load_strategy(strategy)
     properties = (
