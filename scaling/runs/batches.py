@@ -32,7 +32,7 @@ def whole_batch(sheet: Sheet, length: Array | None) -> Batch:
     size, tokens = sheet.pick("batch_size"), sheet.pick("batch_tokens")
     if tokens is not None and (size is None or sheet.tier("batch_size") > 0):
         return _in_tokens(sheet, tokens, sheet.name("batch_tokens"), length)
-    if size is not None and np.nanmedian(size) >= IN_TOKENS:
+    if size is not None and np.nanmax(size) >= IN_TOKENS:
         return _in_tokens(sheet, size, sheet.name("batch_size"), length)
     doubt, how = "", sheet.read.get("batch_size", "")
     if size is None or sheet.tier("batch_size") > 0:
@@ -79,7 +79,7 @@ def _over_devices(sheet: Sheet, plain: Array | None) -> tuple[Array | None, str,
         # A whole batch is larger than one device's, and divides among devices and accumulation.
         if not (times > 1).any() or (micro is not None and (plain > micro).any()):
             return plain, name, ""
-        if micro is None and not (plain % times > 0).any():
+        if micro is None and not ("accumulation" in factors and (plain % times > 0).any()):
             doubt = (
                 f"{name!r} could be the whole batch ({option('batch_size', name)}) or be "
                 f"multiplied by {names} ({option('micro_batch', name)})"

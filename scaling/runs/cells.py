@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaling.runs.table import Array
-from scaling.units import parse_number
+from scaling.units import MAGNITUDES, parse_number
 
 SAMPLE = 200
 """Cells of a column that are looked at to tell its decimal mark."""
@@ -59,9 +60,10 @@ def plain_numbers(cells: Sequence[Any], mark: str) -> Array | None:
 
 def to_number(text: str, mark: str, scale: float) -> float:
     """A cell as a float, or NaN. `scale` applies unless the cell has a suffix of its own."""
-    if mark == "." and text[-1:] not in "KMBT":
+    if mark == ".":
         try:
-            return float(text) * scale
+            unit = MAGNITUDES.get(text[-1:].lower())
+            return float(text[:-1]) * unit if unit else float(text) * scale
         except ValueError:
             pass
     value = parse_number(text, mark, scale)
@@ -89,7 +91,9 @@ def _text(cell: Any) -> str:
 
 def to_labels(texts: list[str]) -> NDArray[Any]:
     """Text in the more compact of two arrays. A key that an error's text quotes is blanked."""
-    if "key" in "".join(texts).lower():
+    if not (joined := "".join(texts)).isascii():
+        texts = [unicodedata.normalize("NFC", text) for text in texts]
+    if "key" in joined.lower():
         texts = [_KEY.sub(r"\1...", text) for text in texts]
     shared = dict(zip(texts, texts, strict=True))
     if 4 * len(shared) > len(texts) and max(map(len, shared)) <= 16:

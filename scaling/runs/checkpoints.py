@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from scaling.runs.roles import TEXT_ROLES, words
 from scaling.runs.sheet import Column, Sheet
-from scaling.runs.table import Array, Mask, is_label
+from scaling.runs.table import Array, Mask, distinct, is_label
 from scaling.units import tokens_for
 
 Codes = NDArray[np.int64]
@@ -74,24 +74,31 @@ def find_logs(sheet: Sheet, loss: Array, *, one_of_several: bool) -> Logs | None
     stepped, progress = along[0][0] == "step", along[0][1].numbers
     scored = ~np.isnan(loss) & ~np.isnan(progress)
     size = _size(sheet)
-    if not scored.any() or (size is not None and len(np.unique(size)) > 0.9 * sheet.length):
+    if not scored.any() or (size is not None and len(distinct(size)) > 0.9 * sheet.length):
         return None
     name, run = _names(sheet, size)
     if size is None and name is None and not stepped:
         return None
     named = name is not None and name.matches.get("run") is not None
     strong = name is not None and named and name.matches["run"].rank[0] < 1
-    points = _spacing(run[scored], progress[scored])[0]
+    if run.max() + 1 == sheet.length:
+        return None
+    # Where steps or names mark a log, its rows count even if only the last has a loss.
+    placed = ~np.isnan(progress) if stepped or strong else scored
+    points, even, shared = _spacing(run[placed], progress[placed])
     own_file = one_of_several and not run.any()
     finer = name is not None and size is not None and run.max() > _codes(size).max()
     marked = stepped or own_file or finer
+    strong |= stepped and own_file
     if points < (2 if strong else 3 if marked else SUSPECT):
         return None
-    run = _tell_apart(sheet, run, progress, scored)
-    restarts = None if strong else _restarts(run, progress, scored)
-    run = run if restarts is None else restarts
-    points, even = _spacing(run[scored], progress[scored])
-    if (strong and points >= 2) or (stepped and (named or own_file) and points >= 3):
+    restarts = None
+    if shared:
+        run = _tell_apart(sheet, run, progress, scored)
+        restarts = None if strong else _restarts(run, progress, scored)
+        run = run if restarts is None else restarts
+        points, even, _ = _spacing(run[placed], progress[placed])
+    if (strong and points >= 2) or (stepped and named and points >= 3):
         evidence = f"by {name.name}" if name else "one to a file"
         logs = Logs(run, progress, evidence, named=True)
     elif (even and points >= (4 if marked else SURE if restarts is None else SUSPECT + 2)) or (
@@ -99,8 +106,8 @@ def find_logs(sheet: Sheet, loss: Array, *, one_of_several: bool) -> Logs | None
     ):
         logs = Logs(run, progress, f"by the spacing of {along[0][1].name}", named=False)
     else:
-        count = len(np.unique(run[scored]))
-        if points >= DENSE or (even and points >= max(SUSPECT, count)):
+        count = len(distinct(run[scored]))
+        if points >= min(DENSE, max(SURE, 2 * count)) or (even and points >= max(SUSPECT, count)):
             sheet.warnings.append(
                 f"The rows look like checkpoints along {count:,} runs, but were taken as separate "
                 "runs. If they are checkpoints, add a `run` column so that each run's last counts."
@@ -128,7 +135,7 @@ def _names(sheet: Sheet, size: Array | None) -> tuple[Column | None, Codes]:
     """The column that names runs, of which each has one size, and the rows that share a name."""
     sizes = np.zeros(sheet.length, dtype=np.int64) if size is None else _codes(size)
     known = np.ones(sheet.length, dtype=bool) if size is None else ~np.isnan(size)
-    models = len(np.unique(sizes[known]))
+    models = len(distinct(sizes[known]))
     found = []
     for column in sheet.columns.values():
         match = column.matches.get("run")
@@ -137,8 +144,8 @@ def _names(sheet: Sheet, size: Array | None) -> tuple[Column | None, Codes]:
         values = column.values()
         blank = values == "" if is_label(values) else np.isnan(values)
         codes = _codes(values)
-        count = len(np.unique(codes[known]))
-        if blank.mean() > 0.5 or len(np.unique(_pair(codes, sizes)[known])) > count:
+        count = len(distinct(codes[known]))
+        if blank.mean() > 0.5 or len(distinct(_pair(codes, sizes)[known])) > count:
             continue
         if match or models < count <= sheet.length / 3:
             tier = min(match.rank[0], 1) if match else 2
@@ -158,14 +165,14 @@ def _tell_apart(sheet: Sheet, run: Codes, progress: Array, scored: Mask) -> Code
     steps = _codes(progress)
 
     def repeats(run: Codes) -> int:
-        return int(scored.sum()) - len(np.unique(_pair(run, steps)[scored]))
+        return int(scored.sum()) - len(distinct(_pair(run, steps)[scored]))
 
     left = repeats(run)
     for _, column in sorted(sheet.columns.items()):
         if left and column.matches.keys().isdisjoint({*CUMULATIVE, "loss", *TEXT_ROLES[2:]}):
             split = _codes(_pair(run, _codes(column.values())))
             # A column that changes along a run would cut it to pieces.
-            gained = len(np.unique(split[scored])) - len(np.unique(run[scored]))
+            gained = len(distinct(split[scored])) - len(distinct(run[scored]))
             if gained and left - (now := repeats(split)) >= 2 * gained:
                 run, left = split, now
     return run
@@ -173,7 +180,7 @@ def _tell_apart(sheet: Sheet, run: Codes, progress: Array, scored: Mask) -> Code
 
 def _restarts(run: Codes, progress: Array, scored: Mask) -> Codes | None:
     """Runs of one model that follow each other in the file, each starting again."""
-    if len(np.unique(_pair(run, _codes(progress))[scored])) == scored.sum():
+    if len(distinct(_pair(run, _codes(progress))[scored])) == scored.sum():
         return None
     order = np.argsort(run, kind="stable")
     starts = (np.diff(run[order], prepend=-1) != 0) | (np.diff(progress[order], prepend=0) < 0)
@@ -182,14 +189,16 @@ def _restarts(run: Codes, progress: Array, scored: Mask) -> Codes | None:
     return split if split.max() > run.max() and np.median(np.bincount(split)) >= 4 else None
 
 
-def _spacing(run: Codes, progress: Array) -> tuple[float, bool]:
-    """How many points the typical row's run has, and whether they are evenly spaced."""
-    order = np.lexsort((progress, run))
+def _spacing(run: Codes, progress: Array) -> tuple[float, bool, bool]:
+    """The points of the typical row's run, whether they are evenly spaced, and if many repeat."""
+    order = np.argsort(progress)
+    order = order[np.argsort(run[order].astype(np.min_scalar_type(run.max())), kind="stable")]
     run, progress = run[order], progress[order]
-    new = (np.diff(run, prepend=-1) != 0) | (np.diff(progress, prepend=np.inf) != 0)
+    new = np.append(True, (run[1:] != run[:-1]) | (progress[1:] != progress[:-1]))
     run, gaps = run[new], np.diff(progress[new])
-    equal = np.isclose(gaps[1:], gaps[:-1], rtol=0.05, atol=0)[run[2:] == run[:-2]]
-    return float(np.median(np.bincount(run)[run])), bool(len(equal) and equal.mean() >= EVEN)
+    equal = (np.abs(gaps[1:] / gaps[:-1] - 1) < 0.05)[run[2:] == run[:-2]]
+    even = bool(len(equal) and equal.mean() >= EVEN)
+    return float(np.median(np.bincount(run)[run])), even, bool(new.mean() < 0.999)
 
 
 def _filled(values: Array, run: Codes, progress: Array, *, grows: bool) -> Array:
@@ -203,7 +212,7 @@ def _filled(values: Array, run: Codes, progress: Array, *, grows: bool) -> Array
         gap = np.isnan(values[order]) & (run[donor] == run[order])
         rows, donor = order[gap], donor[gap]
         growth = np.maximum(progress[rows], 1) / np.maximum(progress[donor], 1)
-        constant = not grows or len(np.unique(values[~np.isnan(values)])) <= run.max() + 1
+        constant = not grows or len(distinct(values[~np.isnan(values)])) <= run.max() + 1
         values[rows] = values[donor] * (1 if constant else growth)
     return values
 
@@ -212,7 +221,10 @@ def _codes(values: NDArray[Any]) -> Codes:
     """A small number for each distinct value."""
     if is_label(values):  # Hashes sort far faster than text, and in less memory.
         values = np.fromiter(map(hash, values), np.int64, len(values))
-    return np.unique(values, return_inverse=True)[1].astype(np.int64, copy=False)
+    known = distinct(values)
+    if len(known) == len(values):
+        return np.arange(len(values))
+    return np.searchsorted(known, values)
 
 
 def _pair(first: Codes, second: Codes) -> Codes:

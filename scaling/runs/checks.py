@@ -10,8 +10,8 @@ import numpy as np
 from scaling.errors import InputError
 from scaling.runs.roles import Roles, words
 from scaling.runs.sheet import option
-from scaling.runs.table import SIZES, Array, Runs
-from scaling.units import format_flops, training_flops
+from scaling.runs.table import SIZES, Array, Runs, distinct
+from scaling.units import format_count, format_flops, training_flops
 
 SAMPLE = 5000
 """The checks look at about this many rows, evenly spread over the sizes."""
@@ -39,7 +39,7 @@ def check_units(runs: Runs, roles: Roles) -> None:
                 "that there is none."
             )
     for role in given if len(runs) > 3 else ():
-        values = np.unique(runs[role])
+        values = distinct(runs[role])
         if role != "flops" and values[0] < 1e4 and (values[1:] > 1e4 * values[:-1]).any():
             raise InputError(
                 f"its {role} are in mixed units, {_span(values)}: see "
@@ -52,7 +52,7 @@ def _lacking_units(runs: Runs, given: list[str]) -> Iterator[tuple[str, str]]:
     # The smallest honest experiments have hundreds of parameters and thousands of tokens, and
     # stay within a factor of 10,000 or so of twenty tokens a parameter.
     few_parameters = n < 50 or (n < 1e5 and d / n > 1e5)
-    few_tokens = d < 1000 or (d < 3e5 and d / n < 1e-3 and "tokens" in given)
+    few_tokens = d < 1000 or (d < 3e6 and d / n < min(1e-3, 500 / d) and "flops" not in given)
     both = runs.parameters.min() < 500 and runs.tokens.min() < 1e4 and n < 5000
     if np.isnan(n) or np.isnan(d):
         if c < 1e6:
@@ -100,6 +100,9 @@ def doubts(runs: Runs) -> Iterator[str]:
             f"The FLOPs are {amount} times 6ND{rows}, so they count something else, or the "
             "parameters or tokens do; --column flops= takes 6ND instead."
         )
+    ratio = np.median(runs.tokens / runs.parameters)
+    if "flops" not in runs.aliases.values() and (ratio < 0.03 or ratio > 1e4):
+        yield f"The typical run has {format_count(ratio)} tokens a parameter: check the units of both."
     if runs.loss.min() > 1 and np.median(runs.loss) > MOST_NATS:
         yield (
             f"The loss is {_span(runs.loss)}, too high for a cross-entropy. If it is a perplexity, "

@@ -26,7 +26,7 @@ from scaling.runs.sheet import Sheet
 from scaling.runs.sources import file_blocks, files_in
 from scaling.runs.table import SIZES, Mask, Runs
 from scaling.runs.where import Conditions, Where
-from scaling.units import format_count
+from scaling.units import format_count, training_flops
 
 
 def load_runs(
@@ -253,8 +253,10 @@ def _study(folder: Path, need_loss: bool) -> Runs:
 
 
 def _from_table(table: Runs, request: Request) -> Part:
-    if request.need_sizes and len(table) and sum(np.isnan(table[r]).all() for r in SIZES):
-        raise InputError("it needs parameters, tokens and FLOPs.")
+    if np.isnan(table.flops).all():
+        table = replace(table, flops=training_flops(table.parameters, table.tokens))
+    if request.need_sizes and len(table) and any(np.isnan(table[r]).all() for r in SIZES):
+        raise InputError("it needs parameters and tokens.")
     if not request.need_loss and not (complete := sized(table)).all():
         raise InputError(f"row {complete.argmin() + 1} has no positive size.")
     faults = {BLANK: np.isnan(table.loss)} if request.need_loss else {}

@@ -74,7 +74,15 @@ def line_blocks(lines: Iterable[str], skipped: Skipped) -> Iterator[Block]:
 
 
 def _json_lines(lines: Iterable[str], skipped: Skipped) -> Iterator[tuple[int, Any]]:
+    decode = json.JSONDecoder().raw_decode
     for number, line in enumerate(lines, 1):
+        try:  # The usual line, twice as fast.
+            record, end = decode(line)
+        except (ValueError, RecursionError):
+            record = end = None
+        if isinstance(record, dict) and line[end:] == "\n":
+            yield number, record
+            continue
         record, problem = _parse(line.rstrip(", \n"), number)
         if isinstance(record, dict):
             yield number, record
@@ -134,7 +142,7 @@ def _has_size(record: dict[str, Any], roles: Roles) -> bool:
 
 def _records(records: Iterable[tuple[int, Any]], counted_in: str) -> Iterator[Block]:
     # A reply cache mixes in the replies of other endpoints.
-    runs = (r for r in records if str(r[1].get("endpoint", "loss")).endswith("loss"))
+    runs = (r for r in records if "endpoint" not in r[1] or str(r[1]["endpoint"]).endswith("loss"))
     while batch := list(islice(runs, BLOCK)):
         places, rows = zip(*batch, strict=True)
         yield Block(dict(_flatten(rows, "")), places, counted_in)
@@ -160,9 +168,8 @@ def expand_cells(block: Block) -> Block:
     """Spread cells that hold whole records, such as the `summary` and `config` of W&B's API."""
     columns: dict[str, Sequence[Any]] = {}
     for name, cells in block.columns.items():
-        numeric = isinstance(cells, np.ndarray) and cells.dtype.kind not in "OU"
-        first = None if numeric else next((c for c in cells if isinstance(c, dict | str) and c), "")
-        if isinstance(first, dict) or re.match(r"\s*\{\s*['\"}]", first or ""):
+        first = next((c for c in cells if c is not None and (type(c) is not str or c)), "")
+        if isinstance(first, dict) or re.match(r"\s*\{\s*['\"}]", str(first)):
             columns.update(_flatten(list(map(_record, cells)), f"{name}."))
         else:
             columns[name] = cells

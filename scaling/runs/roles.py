@@ -11,8 +11,8 @@ from scaling.errors import InputError
 from scaling.units import MAGNITUDES
 
 _NUMBER_OF = r"(?:(?:n|num|no|nb|number)(?: of)? ?)?"
-_PARAMETERS = r"(?:param(?:eter)?s?|weights)(?: count| num)?"
-_KIND = r"(?:total|model|act|active|activated|trainable|precise|(?:non|no) ?emb\w*)"
+_PARAMETERS = r"(?:param(?:eter)?s?|weights)(?: count| num| size)?"
+_KIND = r"(?:total|model|act|active|activated|trainable|precise|(?:non|no) ?(?:emb|vocab)\w*)"
 _PARTS = r"emb\w*|wte|head|per|experts?|router|vocab|norm|attn|mlp|frozen|hyper|optim\w*|teacher"
 _TRAINING = r"(?:(?:total|train|training|trained|num|n|seen|consumed|processed|cumulative) ?)*"
 _TOKENS = r"(?:tokens?|toks?)"
@@ -76,7 +76,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "step": (rf"(?:global|train\w*|optim\w*|checkpoint|ckpt) {_STEP}", rf"{_STEP}(?: num)?|it"),
     "batch_tokens": (
         rf"(?:{_WHOLE} )?(?:{_BATCH} (?:in )?{_TOKENS}|"
-        rf"{_TOKENS} (?:per (?:{_STEP}|batch)|{_BATCH}))",
+        rf"{_TOKENS} (?:per )?(?:{_STEP}|{_BATCH}))",
     ),
     "micro_batch": (
         rf"(?:train )?(?:(?:per )?{_DEVICE} |micro ?|local )+{_BATCH}(?: per {_DEVICE})?|"

@@ -110,7 +110,7 @@ class Sheet:
             counted_in = block.counted_in
         for column in self.columns.values():
             column.finish(self.length)
-        self.places = Places((f"{source} {counted_in}".strip(),), np.array(lines, dtype=np.int64))
+        self.places = Places((f"{source} {counted_in}".strip(),), np.asarray(lines))
 
     def named(self, role: str) -> list[Column]:
         """The columns whose names fit a role, best first."""
@@ -194,7 +194,7 @@ class Sheet:
                 self.columns[name] = Column(name, self.roles.of(name))
             column = self.columns[name]
             if column.mark is None and isinstance(next(iter(cells), None), str):
-                texts = read.to_texts(cells)
+                texts = read.to_texts(cells[:: 1 + 15 * column.is_label])
                 if (column.counts and not self.length) or "," in "".join(texts):
                     small = not column.matches.keys().isdisjoint(("loss", "learning_rate"))
                     marks = read.decimal_marks(texts, small=small)

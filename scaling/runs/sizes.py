@@ -19,7 +19,7 @@ UNIT_SLIP = 300.0
 _SIZE_IN_NAME = re.compile(r"(?i)(?<![\d.])\d+(?:[.p]\d+)?[kmb](?![a-z])")
 _OTHER_COUNTS = (
     r"\b(?:chars?|characters|bytes|words|examples|samples|sequences|documents|docs|images|pairs|"
-    r"rows|frames|episodes|seed|id|time\w*|date|created|theta|memory|mem|per|throughput)\b"
+    r"rows|frames|episodes|seed|id|log\d*|time\w*|date|created|theta|memory|mem|per|throughput)\b"
 )
 
 
@@ -46,7 +46,7 @@ def read_sizes(
 ) -> tuple[dict[str, Array], str]:
     """The sizes that can be known, and any doubt that kept the tokens from being derived."""
     d = sheet.pick("tokens", needed=True)
-    d, unique = _with_epochs(sheet, d)
+    d, unique = _with_epochs(sheet, d, logged)
     stepped, how, doubt = _from_steps(sheet, batch, logged)
     if d is None and stepped is None and (d := sheet.pick("dataset_size", needed=True)) is not None:
         sheet.used["tokens"], sheet.read["tokens"] = (
@@ -131,7 +131,9 @@ def _parameters(sheet: Sheet, d: Array | None, c: Array | None) -> Array | None:
     return sheet.use("parameters", [better])
 
 
-def _with_epochs(sheet: Sheet, tokens: Array | None) -> tuple[Array | None, Array | None]:
+def _with_epochs(
+    sheet: Sheet, tokens: Array | None, logged: bool
+) -> tuple[Array | None, Array | None]:
     """The tokens trained on, and the unique tokens."""
     unique, epochs = sheet.pick("unique_tokens"), sheet.pick("epochs")
     if epochs is None:
@@ -146,7 +148,7 @@ def _with_epochs(sheet: Sheet, tokens: Array | None) -> tuple[Array | None, Arra
     if tokens is not None and unique is None and (epochs > 1).any():
         name = sheet.name("tokens")
         total = sheet.tier("tokens") < 0 or re.search(r"seen|total|consumed|process|trained", name)
-        if not total and not sheet.candidates("flops"):
+        if not (total or logged or sheet.candidates("flops")):
             sheet.warnings.append(
                 f"{name!r} was taken to count all of the {sheet.name('epochs')!r}; if it counts "
                 f"one, add {option('dataset_size', name)}."
@@ -243,7 +245,7 @@ def require_sizes(
 
 def _could_be_size(column: Column) -> bool:
     text = words(column.name)
-    if column.matches or not column.has_numbers or re.search(_OTHER_COUNTS, text):
+    if column.matches.keys() - {"run"} or not column.has_numbers or re.search(_OTHER_COUNTS, text):
         return False
     if re.search(r"param|tok|flop", text) or has_magnitude(column.name):
         return True

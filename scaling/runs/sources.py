@@ -19,6 +19,7 @@ from charset_normalizer import from_bytes
 
 from scaling.errors import InputError
 from scaling.runs.blocks import BLOCK, MAX_BYTES, MAX_ROWS, Block, Skipped, check_bytes, check_rows
+from scaling.runs.cells import to_texts
 from scaling.runs.delimited import delimited_blocks, find_header
 from scaling.runs.nested import document_blocks, is_object, line_blocks
 from scaling.runs.roles import Roles, is_secret
@@ -62,7 +63,8 @@ def file_blocks(path: Path, roles: Roles, skipped: Skipped) -> Iterator[Block]:
             text = stack.enter_context(io.TextIOWrapper(file, _encoding(file), errors="replace"))
             lines = 0
             if size > 2 * MAX_ROWS:  # Counting lines is ten times quicker than reading them.
-                lines = sum(1 for _ in islice(filter(str.strip, text), MAX_ROWS + HEAD + 1)) - HEAD
+                beyond = next(islice(filter(str.strip, text), MAX_ROWS + HEAD, None), None)
+                lines = MAX_ROWS + 1 if beyond else 0
                 text.seek(0)
             yield from _text(text, lines, ".json" in path.suffix.lower(), roles, skipped)
 
@@ -106,22 +108,16 @@ def _workbook(file: Any, roles: Roles, skipped: Skipped) -> Iterator[Block]:
     from python_calamine import CalamineError, load_workbook
 
     sheets: dict[str, list[str]] = {}
+    merges = False
     try:
         if _start(file, 2) == b"PK":
             with zipfile.ZipFile(file) as archive:
                 check_bytes(sum(member.file_size for member in archive.infolist()))
+                merges = "xl/workbook.xml" in archive.namelist()
             file.seek(0)
         book = load_workbook(file)
         for name in book.sheet_names:
-            check_rows((sheet := book.get_sheet_by_name(name)).total_height - HEAD)
-            csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-                [
-                    f"{cell:.0f}" if isinstance(cell, float) and cell % 1 == 0 else cell
-                    for cell in row
-                ]
-                for row in sheet.to_python(skip_empty_area=False)
-            )
-            sheets[name] = list(io.StringIO(text.getvalue()))
+            sheets[name] = _lines(book.get_sheet_by_name(name, load_merged_cells=merges), merges)
     except (CalamineError, zipfile.BadZipFile):
         raise InputError("it is an archive or a damaged workbook; save the table as CSV.") from None
     headers = {name: find_header(lines[:HEAD], roles)[2] for name, lines in sheets.items()}
@@ -137,6 +133,17 @@ def _workbook(file: Any, roles: Roles, skipped: Skipped) -> Iterator[Block]:
                 yield Block(columns, block.places, f"{name} row", block.table * len(names) + number)
             else:
                 yield replace(block, counted_in="row")
+
+
+def _lines(sheet: Any, merges: bool) -> list[str]:
+    """A worksheet as CSV. A cell that is merged downwards counts in each of its rows."""
+    check_rows(sheet.total_height - HEAD)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(to_texts, rows))
+    return list(io.StringIO(text.getvalue()))
 
 
 def _parquet(file: Any) -> Iterator[Block]:

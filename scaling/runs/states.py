@@ -10,7 +10,7 @@ import numpy as np
 from scaling.runs.places import listed
 from scaling.runs.roles import words
 from scaling.runs.sheet import Column, Sheet
-from scaling.runs.table import Array, Mask, as_labels
+from scaling.runs.table import Array, Mask, as_labels, distinct
 
 UNFINISHED = "unfinished"
 FINISHED = (
@@ -34,6 +34,8 @@ def unfinished(sheet: Sheet) -> dict[str, Mask]:
     """The rows whose state is not one of finishing, by reason."""
     faults: dict[str, Mask] = {}
     for column in sheet.named("status"):
+        if not column.is_label and len(distinct(column.numbers)) > MOST_STATES:
+            continue  # It measures something, as a rate of `success` does.
         labels = as_labels(column.values())
         reasons = _reasons(column, set(labels.tolist()) - {""}, sheet.warnings.append)
         sheet.used.setdefault("status", []).append(column)

@@ -232,6 +232,13 @@ def as_labels(column: NDArray[Any]) -> NDArray[Any]:
     return np.array(["" if v != v else f"{v:.15g}" for v in values.tolist()], dtype=object)[index]
 
 
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """As `np.unique`, which hashes and so takes ten times as long on large columns."""
+    ordered = np.sort(values)
+    before, after = ordered[:-1], ordered[1:]
+    return np.append(ordered[:1], after[(after != before) & (before == before)])
+
+
 def concatenate(parts: Sequence[NDArray[Any] | None], lengths: Sequence[int]) -> NDArray[Any]:
     """One column from parts, of which some may be missing. Any text makes it all text."""
     filled = [np.full(n, np.nan) if p is None else p for p, n in zip(parts, lengths, strict=True)]

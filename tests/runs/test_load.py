@@ -24,15 +24,6 @@ REPLY = {"loss": 4.5, "total_flops_used": 7e15}
 CACHED = {"key": KEY, "endpoint": "/loss", "params": QUERY | {"api_key": KEY}, "response": REPLY}
 
 
-@pytest.fixture
-def save(tmp_path):
-    def save(text, name="runs.csv"):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return save
-
-
 def assert_clean(runs):
     assert_allclose([runs.parameters, runs.tokens, runs.loss], [N, D, LOSS], rtol=1e-12)
     assert_allclose(runs.flops, 6 * np.multiply(N, D), rtol=1e-12)
