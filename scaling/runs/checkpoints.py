@@ -66,7 +66,7 @@ def find_logs(sheet: Sheet, loss: Array, *, one_of_several: bool) -> Logs | None
     along = [
         (role, column)
         for role in ("step", "tokens", "flops", "steps", "epochs")
-        for column in sorted(sheet.candidates(role), key=lambda c: np.isnan(c.numbers).sum())[:1]
+        for column in sorted(sheet.candidates(role), key=lambda c: np.isnan(c.numbers).sum())
         if np.nanmin(column.numbers) < np.nanmax(column.numbers)
     ]
     if not along or re.search(r"\bfinal", words(sheet.read.get("loss", ""))):

@@ -52,7 +52,7 @@ def _lacking_units(runs: Runs, given: list[str]) -> Iterator[tuple[str, str]]:
     # The smallest honest experiments have hundreds of parameters and thousands of tokens, and
     # stay within a factor of 10,000 or so of twenty tokens a parameter.
     few_parameters = n < 50 or (n < 1e5 and d / n > 1e5)
-    few_tokens = d < 1000 or (d < 3e6 and d / n < min(1e-3, 500 / d) and "flops" not in given)
+    few_tokens = d < 1000 or (d < 3e5 and d / n < 1e-3 and not {"flops", "parameters"} <= {*given})
     both = runs.parameters.min() < 500 and runs.tokens.min() < 1e4 and n < 5000
     if np.isnan(n) or np.isnan(d):
         if c < 1e6:
@@ -102,7 +102,7 @@ def doubts(runs: Runs) -> Iterator[str]:
         )
     ratio = np.median(runs.tokens / runs.parameters)
     if "flops" not in runs.aliases.values() and (ratio < 0.03 or ratio > 1e4):
-        yield f"The typical run has {format_count(ratio)} tokens a parameter: check the units of both."
+        yield f"The typical run has {format_count(ratio)} tokens a parameter: check the units."
     if runs.loss.min() > 1 and np.median(runs.loss) > MOST_NATS:
         yield (
             f"The loss is {_span(runs.loss)}, too high for a cross-entropy. If it is a perplexity, "

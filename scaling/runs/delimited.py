@@ -19,7 +19,9 @@ DATA = re.compile(r"\s*(?:[-+'~≈$]?[.,]?\d|\{['\"])")
 """The start of a number, or of a record in a cell."""
 ODD_START = re.compile(rf"\n(?:#|{_SUMMARY}\n)", re.IGNORECASE)
 NOT_DATA = re.compile(r"\n(?!-?\d)")
-EMPHASIS = re.compile(r"(?<=\|) *(\*{1,3}|_{1,3}|`)([^|]+?)\1 *(?=\||$)")
+EMPHASIS = re.compile(r"(?<=\|) *(\*{1,3}|_{1,3}|[`$])([^|]+?)\1(?= |\||$)")
+LATEX = re.compile(r"\s*\\(?:times|cdot)\s*10\^\{?([-+]?\d+)\}?")
+FOOTNOTE = re.compile(r"(?<=[\dKMBT])(?:[*†‡]+|\[\^\w+\])(?= *(?:\||$))")
 
 
 def delimited_blocks(
@@ -113,8 +115,9 @@ def _all_runs(columns: list[tuple[str, ...]]) -> bool:
 
 
 def _plain(line: str) -> str:
-    """A line of a Markdown table without its bold, italics and code marks."""
-    return EMPHASIS.sub(r"\2", f"|{line}")[1:].replace("\\|", "¦").replace("\\_", "_")
+    """A line of a Markdown table without its marks of emphasis, code and footnotes."""
+    line = FOOTNOTE.sub("", LATEX.sub(r"e\1", EMPHASIS.sub(r"\2", f"|{line}")[1:]))
+    return line.replace("\\|", "¦").replace("\\_", "_")
 
 
 def find_header(head: list[str], roles: Roles) -> tuple[int, str, list[str]]:
