@@ -15,7 +15,7 @@ began = time.process_time()
 from scaling.errors import InputError
 from scaling.runs.load import load_runs
 try:
-    outcome = f"{len(load_runs(sys.argv[1])):,} rows"
+    outcome = f"{len(load_runs(sys.argv[1])):,} runs"
 except InputError:
     outcome = "refused"
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -23,7 +23,14 @@ peak /= (1e6 if sys.platform == "darwin" else 1e3)
 print(f"{outcome:>15} {time.process_time() - began:6.2f} s {peak:5.0f} MB")
 """
 NAMES = ("name", "parameters", "tokens", "learning_rate", "loss")
-FORMATS = ("plain.csv", "decimal-commas.csv", "suffixes.csv", "runs.jsonl", "runs.json")
+FORMATS = (
+    "plain.csv",
+    "checkpoints.csv",
+    "decimal-commas.csv",
+    "suffixes.csv",
+    "runs.jsonl",
+    "runs.json",
+)
 
 
 def lines(name: str, count: int) -> Iterator[str]:
@@ -32,11 +39,13 @@ def lines(name: str, count: int) -> Iterator[str]:
         yield (";" if "commas" in name else ",").join(NAMES)
     for row in range(count):
         n, d, rate, loss = (rng.uniform(1, 9, 4) * [1e8, 1e9, 1e-4, 1]).tolist()
+        run, step = divmod(row, 100)
         record = json.dumps(
             dict(zip(NAMES, (f"run{row}", round(n), round(d), rate, loss), strict=True))
         )
         yield {
             "plain.csv": f"run{row},{n:.0f},{d:.0f},{rate},{loss}",
+            "checkpoints.csv": f"run{run},{10**7 + run},{step + 1}e8,{rate},{loss}",
             "decimal-commas.csv": f"run{row};{n:.0f};{d:.0f};{rate};{loss}".replace(".", ","),
             "suffixes.csv": f"run{row},{n / 1e6:.3f}M,{d / 1e9:.5f}B,{rate},{loss}",
             "runs.jsonl": record,

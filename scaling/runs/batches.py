@@ -70,7 +70,7 @@ def _over_devices(sheet: Sheet, plain: Array | None) -> tuple[Array | None, str,
         return None, "", ""
     factors = {r: v for r in ("accumulation", "devices") if (v := sheet.pick(r)) is not None}
     per_node = "devices" in factors and sheet.tier("devices") == 2
-    if per_node and (nodes := sheet.pick("nodes")) is not None:
+    if (per_node or "devices" not in factors) and (nodes := sheet.pick("nodes")) is not None:
         factors["nodes"] = nodes
     times = np.prod([np.ones(sheet.length), *factors.values()], axis=0)
     names = " × ".join(map(sheet.name, factors))

@@ -98,7 +98,9 @@ def find_logs(sheet: Sheet, loss: Array, *, one_of_several: bool) -> Logs | None
         restarts = None if strong else _restarts(run, progress, scored)
         run = run if restarts is None else restarts
         points, even, _ = _spacing(run[placed], progress[placed])
-    if (strong and points >= 2) or (stepped and named and points >= 3):
+    # A name that only restates the size may be a family of separate runs, each with its last step.
+    suspect = stepped and named and points >= 3
+    if (strong and points >= 2) or (suspect and (finer or points >= SURE)):
         evidence = f"by {name.name}" if name else "one to a file"
         logs = Logs(run, progress, evidence, named=True)
     elif (even and points >= (4 if marked else SURE if restarts is None else SUSPECT + 2)) or (
@@ -107,7 +109,8 @@ def find_logs(sheet: Sheet, loss: Array, *, one_of_several: bool) -> Logs | None
         logs = Logs(run, progress, f"by the spacing of {along[0][1].name}", named=False)
     else:
         count = len(distinct(run[scored]))
-        if points >= min(DENSE, max(SURE, 2 * count)) or (even and points >= max(SUSPECT, count)):
+        many = max(SUSPECT, count) if even else max(SURE, 2 * count)
+        if suspect or points >= min(many, DENSE):
             sheet.warnings.append(
                 f"The rows look like checkpoints along {count:,} runs, but were taken as separate "
                 "runs. If they are checkpoints, add a `run` column so that each run's last counts."

@@ -220,7 +220,7 @@ def _parts(source: Any, label: str, roles: Roles, request: Request, seen: _Seen)
         if sheet.length or not any(map(sheet.named, (*SIZES, "d_model"))):
             yield interpret(sheet, request, one_of_several=bool(label or "sheet" in sheet.columns))
         seen.add(sheet)
-    if skipped or not any(sheet.length for sheet in sheets):
+    if skipped or not any(sheet.length and sheet.columns for sheet in sheets):
         lead = (f"{label} line".strip(),)
         empty = Runs.from_configs([])
         at = {reason: str(Places(lead, np.array(lines))) for reason, lines in skipped.items()}

@@ -65,6 +65,8 @@ def _best(columns: list[Column]) -> list[Column]:
         re.search(rf"^(?:(?:{_FILLERS}|l) ?)+$|{_CORPORA}", words(c.name)) for c in rivals
     ):  # `kl_loss` is not evidently better than `train_loss`.
         rivals += [column for column in columns if ranks[column] == (TRAINING, 0)]
+    elif best[0] == TRAINING:  # Nor is `train_loss` evidently better than `lambada_ppl`.
+        rivals += [column for column in columns if ranks[column] > (TASK, 1)]
     return rivals
 
 

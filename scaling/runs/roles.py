@@ -68,6 +68,7 @@ NAMES: dict[str, tuple[str, ...]] = {
     "learning_rate": (rf"{_PEAK} {_RATE}|{_RATE} {_PEAK}", _RATE),
     "seq_len": (
         r"(?:max )?(?:seq|sequence|context|ctx) ?(?:len(?:gth)?|size|window)|block size|n ctx",
+        r"seq|ctx|context|max len(?:gth)?|tokens per (?:seq\w*|sample|example)",
     ),
     "seconds": (r"seconds|(?:used )?(?:run ?time|duration|wall ?(?:time|clock)|train\w* time)",),
     "budget": (r"budget|(?:compute|flops?|iso ?flops?) (?:budget|level)|budget flops?",),
@@ -83,7 +84,8 @@ NAMES: dict[str, tuple[str, ...]] = {
         rf"{_BATCH} per {_DEVICE}|mbs",
     ),
     "accumulation": (
-        rf"{_NUMBER_OF}(?:grad\w* acc\w*|accum\w*(?: grad)?|acc(?= step))(?: steps?| batches)?|gas",
+        rf"{_NUMBER_OF}(?:grad\w* acc\w*|accum\w*(?: grad)?|acc(?= step))(?: steps?| batches)?|"
+        rf"gas|ga steps|update freq|{_NUMBER_OF}micro ?(?:batches|steps)",
     ),
     "devices": (
         r"(?:dp|data parallel\w*)(?: world)?(?: size| degree)?",
@@ -91,7 +93,10 @@ NAMES: dict[str, tuple[str, ...]] = {
         rf"{_NUMBER_OF}{_DEVICE}s? per node",
     ),
     "nodes": (rf"{_NUMBER_OF}nodes",),
-    "epochs": (rf"(?:max )?{_NUMBER_OF}{_TRAINING}(?:epochs|passes)", r"epoch"),
+    "epochs": (
+        rf"(?:max )?{_NUMBER_OF}{_TRAINING}(?:epochs|passes)",
+        rf"epoch|{_NUMBER_OF}(?:data )?(?:repeats|repetitions)",
+    ),
     "dataset_size": (
         rf"{_NUMBER_OF}{_TRAINING}{_DATA} (?:size|(?:size )?(?:in )?{_TOKENS})|"
         rf"{_TOKENS} (?:per epoch|in {_DATA})",

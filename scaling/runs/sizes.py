@@ -9,6 +9,7 @@ import numpy as np
 
 from scaling.errors import InputError
 from scaling.runs.batches import Batch
+from scaling.runs.checks import OFF_6ND
 from scaling.runs.roles import has_magnitude, words
 from scaling.runs.sheet import Column, Sheet, option
 from scaling.runs.table import SIZES, Array, is_label
@@ -61,6 +62,7 @@ def read_sizes(
             c = None  # A bare `budget` is only the nominal level, and the real compute is known.
             sheet.drop("flops")
         else:
+            n, d = _borne_out(sheet, n, d, c)
             _check_slip(sheet, c / training_flops(n, d))
 
     def fill(role: str, values: Array | None, derived: Array, how: str) -> Array | None:
@@ -129,6 +131,30 @@ def _parameters(sheet: Sheet, d: Array | None, c: Array | None) -> Array | None:
         f"{option('parameters', other.name)} takes the other."
     )
     return sheet.use("parameters", [better])
+
+
+def _borne_out(sheet: Sheet, n: Array, d: Array, c: Array) -> tuple[Array, Array]:
+    """Where the FLOPs are far from 6ND and one more column makes them fit, use that column."""
+    ratio = c / training_flops(n, d)
+    if _typical(np.abs(np.log(ratio))) < np.log(OFF_6ND):
+        return n, d
+    sizes = {"parameters": n, "tokens": d}
+    for column in sheet.unused():
+        for role, values in sizes.items():
+            repeats = role == "tokens" and "epochs" in column.matches
+            if role not in sheet.used or sheet.tier(role) < 0 or (column.matches and not repeats):
+                continue
+            found = column.numbers * values if repeats else column.numbers
+            if (np.abs(found / (values * ratio) - 1) < 0.1).mean() > 0.9:
+                old = sheet.name(role)
+                sheet.use("epochs" if repeats else role, [column])
+                sheet.read[role] = f"{old} × {column.name}" if repeats else column.name
+                sheet.warnings.append(
+                    f"The {role} are {sheet.read[role]!r}, not {old!r}, as the FLOPs match it; "
+                    f"{option(role, old)} takes the other."
+                )
+                return (found, d) if role == "parameters" else (n, found)
+    return n, d
 
 
 def _with_epochs(

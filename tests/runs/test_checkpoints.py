@@ -85,6 +85,12 @@ def test_separate_runs_of_one_size_stay_separate(grid, assert_grid):
         assert runs.warnings == ()
 
 
+def test_a_family_name_beside_steps_is_only_a_suspicion(grid, assert_grid):
+    runs = load_runs(grid.assign(model=grid.params.astype(str) + "x", step=grid.tokens / 2**19))
+    assert_grid(runs)
+    assert "checkpoints along 5 runs" in runs.warnings[0]
+
+
 def test_points_along_unnamed_runs_are_named_as_such(law):
     def table(points):
         n, d = np.repeat([5e7, 1e8, 2e8, 4e8], points), np.tile(np.arange(1, points + 1) * 2e8, 4)

@@ -54,6 +54,8 @@ SAVED = {
     "quoted commas": 'N,D,loss\n125e6,2.5e9,"3,125"\n1.3e9,26e9,"2,500"\n70e9,1.4e12,"1,950"\n',
     "markdown": "| N | D | loss |\n|---|--:|---|\n"
     + "".join(f"| {row.replace(',', ' | ')} |\n" for row in ROWS.split()),
+    "marked up": "N | D | Val. loss ↓\n-|-|-\n*125M* | ~2.5B | __3.125__ ± 0.01\n"
+    "1.3B | $2.6\\times10^{10}$ | 2.5†\n7×10¹⁰ | `1.4T` | 1.95\n",
     "GFLOPs": "N,total_gflops,loss\n125e6,1.875e9,3.125\n1.3e9,2.028e11,2.5\n7e10,5.88e14,1.95\n",
     "no N": "C,D,loss\n1.875e18,2.5e9,3.125\n2.028e20,26e9,2.5\n5.88e23,1.4e12,1.95\n",
     "W&B": "_step,params,tokens,val/loss,val/loss__MIN,val/loss__MAX,tokens/params,loss_scale\n"
@@ -229,6 +231,7 @@ def test_bad_arguments_are_named(save, tmp_path):
         (save(CLEAN), {"loss": "x"}, "no column 'x'"),
         ({"N": [1, 2], "D": [1], "loss": [1]}, None, "one length"),
         (3, None, "give a path"),
+        ({}, None, "no runs"),
     ]:
         with pytest.raises(InputError, match=message):
             load_runs(source, columns)

@@ -52,6 +52,9 @@ CLEAR = [
     ("params", {"params": "N", "active_params": "N / 8", "C": "6 * N * D"}),
     ("params", {"scaling_params": "N", "embedding_params": 1e7}),
     ("params", {"n_weights": "N"}),
+    ("params", {"n_params": "N * 8", "N_a": "N", "C": "6 * N * D"}),
+    ("tokens", {"D": "D / 4", "repeats": 4, "C": "6 * N * D"}),
+    ("tokens", {"steps": "S", "batch": 8, "update_freq": 4, "nproc": 8, "ctx": 2048}),
     ("loss", {"eval/perplexity": "exp(L)"}),
     ("loss", {"valPPL": "exp(L)", "train_loss": "L - 0.1"}),
     ("loss", {"log_ppl": "L"}),
@@ -90,6 +93,8 @@ DOUBTFUL = [
     ("tokens", {"compute": "6 * N * D / 1e18"}, "flops unless a unit"),
     ("params", {"compute": "6 * N * D / 1e9"}, "flops unless a unit"),
     ("loss", {"L": [8, 12, 16, 24] * 5}, "no column is the loss"),
+    ("tokens", STEPS | {"batch": 32, "num_nodes": 8}, "could be the whole batch"),
+    ("loss", {"train_loss": "L", "lambada_ppl": "exp(L)"}, "could be the loss"),
     ("loss", {"loss": "-L"}, "rises with scale"),
     ("loss", {"train_loss": "L", "kl_loss": "L / 9"}, "could be the loss"),
 ]
