@@ -2,7 +2,7 @@ import pytest
 
 from scaling.errors import InputError
 from scaling.study.ledger import read_study
-from tests.trainer.lab import AMOUNTS, SPACE, buy, finish, starts
+from tests.trainer.lab import AMOUNTS, SPACE, buy, config, finish, starts
 
 STEPS = '{"step": 50, "loss": 4.4}\n{"step": 100, "loss": 3.9}\n'
 
@@ -51,6 +51,7 @@ def test_a_plain_loss_is_taken(printing, tmp_path, text, key, expected):
         "loss = 2.99\n812.4",
         "2.99\n812.4",
         "4417",
+        "loss: 2,99",
         "4417;cluster",
         "Submitted batch job 4417",
     ],
@@ -61,6 +62,12 @@ def test_anything_else_stops_at_the_first_run_and_is_shown(printing, tmp_path, t
     assert text.splitlines()[-1] in str(caught.value)
     record = read_study(tmp_path / "study")
     assert (record.runs, record.spent, starts(tmp_path)) == ((), 0, [1])
+
+
+def test_runs_of_one_size_may_well_tie(trainer):
+    service = trainer(space=SPACE + "learning_rate = [1, 9]")
+    runs = finish(service, *(config(1, learning_rate=rate) for rate in range(1, 7)))
+    assert [run.loss for run in runs] == [3.5] * 6
 
 
 def test_a_runtime_is_no_loss(trainer, tmp_path):

@@ -14,7 +14,7 @@ LAST_LINE = "last line"
 """As the key, it says that the loss is a bare number on the last line."""
 NUMBER = (
     r"(?:(?:tensor|array|np\.float\d+)\()?"
-    r"(?P<value>[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|,\d)"
+    r"(?P<value>[-+]?(?>(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)|null|none)(?!\w|,\d)"
 )
 THEN_NUMBER = rf"""(?P<quote>["']?)\s{{0,20}}(?:[:=]|is|was|of)?\s{{0,20}}["']?{NUMBER}"""
 MENTION = re.compile(
@@ -105,7 +105,7 @@ def not_losses(runs: Sequence[Run]) -> str | None:
     if len(found) < FEWEST_RUNS:
         return None
     (least, _, first), (most, _, last) = found[0], found[-1]
-    if len({loss for _, _, loss in found}) == 1:
+    if len({loss for _, _, loss in found}) == 1 and found[0] != found[-1]:
         return f"All {len(found)} runs gave a loss of {first:g}"
     # With more compute but fewer tokens, a true loss may well be higher.
     rises = [b[2] >= a[2] for a, b in combinations(found, 2) if b[0] > 2 * a[0] and b[1] >= a[1]]
