@@ -6,6 +6,7 @@ from scaling.plugins import lazy_exports
 
 if TYPE_CHECKING:
     from scaling.errors import ScalingError as ScalingError
+    from scaling.model.comparing import compare as compare
     from scaling.model.fitting import fit as fit
     from scaling.model.grouped import fit_by as fit_by
     from scaling.report.write import write_report as write_report
@@ -48,6 +49,7 @@ _HOMES = {
     "Status": "runs.record",
     "Study": "study.loop",
     "Terms": "services.base",
+    "compare": "model.comparing",
     "fit": "model.fitting",
     "fit_by": "model.grouped",
     "load_runs": "runs.load",

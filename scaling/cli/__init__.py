@@ -9,7 +9,18 @@ import click
 
 from scaling.errors import ScalingError
 
-COMMANDS = ("run", "fit", "predict", "suggest", "report", "sweep", "query", "export", "submit")
+COMMANDS = (
+    "run",
+    "fit",
+    "compare",
+    "predict",
+    "suggest",
+    "report",
+    "sweep",
+    "query",
+    "export",
+    "submit",
+)
 """Each lives in the module of its name. Plug-ins add theirs as `scaling.commands` entry points."""
 
 

@@ -18,8 +18,8 @@ Labels = Sequence[tuple[str, int]]
 
 WORTH = {"size": 0.15, "tokens": 0.15}
 """For each choice, in logs. Two choices then differ by about 1.35 times in compute."""
-SHAPE = {"offset": 0.006, "size_slope": 0.035, "tokens_slope": 0.035}
-"""In log loss, and as shares of the two exponents."""
+SHAPE = {"offset": 0.006, "size_slope": 0.05, "tokens_slope": 0.05}
+"""As shares of the best loss, and of the two exponents."""
 BEST = 0.25
 """Of a setting's best value, along its axis."""
 LOG_SPREAD = 1.0

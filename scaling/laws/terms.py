@@ -119,7 +119,8 @@ def compose(layout: Layout) -> Composed:
         # Mistakes cost less in log loss as the loss nears its floor.
         depth = c(f"{name}.log_depth", *_bowl(name).log_depth) + c("fade", 0.5, 0.5) * fall
         total = total + np.exp(depth) * square
-    total = total + effect(c, layout.labels, "offset")
+    if layout.labels:
+        total = total + effect(c, layout.labels, "offset") / loss
     if "ceiling" in layout.extras:  # No model does worse than one that has learnt nothing.
         sharpness = np.exp(c("log_sharpness", log(4), 0.4))
         over = total - x["ceiling"] - np.exp(c("log_headroom", -0.7, 1.2))

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from math import log
 
 import numpy as np
 from numpy.typing import NDArray
 
-from scaling.laws.labels import SHAPE, Labels, constants
+from scaling.laws.labels import SHAPE, WORTH, Labels, constants
 from scaling.laws.modifiers import coordinate
 from scaling.model.inputs import Inputs
 from scaling.model.posterior import Columns, Member, Misfit
 from scaling.runs.table import Array, Runs
 
-STEADY_ODDS = 0.7
-"""The log odds that choices differ by a constant factor of compute, and in no other way."""
-STEADY_MISFIT, OWN_MISFIT = (log(1e-4), 0.0), (log(0.001), 1.0)
+SIMPLE = {"multiplier": (WORTH, 0.8), "offset": (("offset",), -0.3)}
+"""Choices may differ in one way alone: its parts, and its log odds against any difference."""
+NONE, OWN_MISFIT = (log(1e-4), 0.0), (log(0.001), 1.0)
 """The log amplitude of a choice's own misfit, if so and if not."""
 PARTING = (log(0.055), 0.0)
 """Beyond the runs, a gap between choices drifts by this share of itself for each factor of e in
@@ -27,25 +28,17 @@ PAIRED = (log(3e-4), 2.0)
 
 
 def with_labels(members: list[Member], labels: Labels) -> list[Member]:
-    """Each member twice: with a steady multiplier between the choices, and with any difference."""
-
-    def variant(member: Member, own: Sequence[float], parting: Sequence[float]) -> Member:
-        amplitudes = {coordinate(name): own for name, _ in labels}
-        amplitudes |= {"paired": PAIRED, "parting": parting}
-        return replace(member, amplitudes={**member.amplitudes, **amplitudes})
-
-    pins = dict.fromkeys(constants(labels, SHAPE), (0.0, 0.0))
-    found = [variant(member, OWN_MISFIT, PARTING) for member in members]
-    for member in members if labels else ():
-        steady = replace(
-            member, name=f"{member.name}, steady", constants={**member.constants, **pins}
-        )
-        found.append(
-            replace(
-                variant(steady, STEADY_MISFIT, STEADY_MISFIT),
-                log_odds=member.log_odds + STEADY_ODDS,
-            )
-        )
+    """Each member with any difference between the choices, and with each simple one."""
+    if not labels:
+        return members
+    own = [*(coordinate(name) for name, _ in labels), "parting"]
+    free = dict.fromkeys(own, OWN_MISFIT) | {"paired": PAIRED, "parting": PARTING}
+    found = [replace(member, amplitudes={**member.amplitudes, **free}) for member in members]
+    for (name, (parts, odds)), member in product(SIMPLE.items(), found):
+        pins = dict.fromkeys(constants(labels, (WORTH | SHAPE).keys() - parts), (0.0, 0.0))
+        amplitudes = {**member.amplitudes, **dict.fromkeys(own, NONE)}
+        priors = {**member.constants, **pins}
+        found.append(Member(f"{member.name}, {name}", priors, amplitudes, member.log_odds + odds))
     return found
 
 
