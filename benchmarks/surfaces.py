@@ -69,9 +69,9 @@ def hump(rng):
 
 def dip(rng):
     """A loss that falls with compute, then rises."""
-    x = np.geomspace(1e16, 1e21, 30)
+    x = np.geomspace(1e16, 1e23, 30)
     loss = 1 + (x / 1e16) ** -rng.uniform(0.15, 0.4) + 0.3 * (x / 1e20) ** rng.uniform(0.15, 0.3)
-    return {"flops": x}, loss, x > 1e20, 0.004
+    return {"flops": x}, loss, x > 1e22, 0.004
 
 
 def signed(rng):

@@ -138,7 +138,7 @@ def _stand_in(table: Runs, free: Sequence[str], scales: Sequence[str], part: str
     for name in rivals:
         own = logs[name] - logs[name].mean()
         span = np.log(SECOND_SPAN if scales else FIRST_SPAN)
-        if np.ptp(own) >= span and len(np.unique(own)) > 3:
+        if np.ptp(own) >= span and len(np.unique(own)) > 3 and table[name].max() > 1:
             rest = [column for other, column in logs.items() if other != name]
             basis = np.column_stack([own, own**2 / 2, np.ones(len(own)), *rest])
             slope, curve = np.linalg.lstsq(basis, table.loss)[0][:2]

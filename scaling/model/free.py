@@ -21,8 +21,8 @@ class Warp:
 
     knee: float
     """Values well above it count in ratio, and those near 0 or below it in difference."""
-    centre: float = 0.0
-    unit: float = 1.0
+    centre: float
+    unit: float
 
     @classmethod
     def of(cls, column: Array) -> Warp:
@@ -44,6 +44,13 @@ class Warp:
 
     def value(self, places: Array) -> Array:
         return np.asarray(self.knee * np.sinh(self.centre + self.unit * places))
+
+    def evenly(self, places: Array) -> Array:
+        """The same places with no logarithm taken, levelling off beyond those tried."""
+        low, high = np.sinh([self.centre - self.unit, self.centre + self.unit])
+        even = (2 * np.sinh(self.centre + self.unit * places) - low - high) / (high - low)
+        inside = even.clip(-1, 1)
+        return np.asarray(inside + np.tanh(2 * (even - inside)) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,16 +77,22 @@ class Free:
         """Give each input that a run does not state the value at which `level` is lowest."""
         keys = [coordinate(name) for name in self.warps]
         if not keys or not len(rows := np.flatnonzero(np.isnan([x[k] for k in keys]).any(0))):
+            x |= self._even(x)
             return
         count = self.options.shape[1]
         tried = {key: np.repeat(column[rows], count) for key, column in x.items()}
         for key, warp, own in zip(keys, self.warps.values(), self.options, strict=True):
             places = np.tile(warp.place(own), len(rows))
             tried[key] = np.where(np.isnan(tried[key]), places, tried[key])
+        tried |= self._even(tried)
         levels = level({key: np.nan_to_num(column) for key, column in tried.items()})
         best = levels.reshape(-1, count).argmin(1) + count * np.arange(len(rows))
         for key in keys:
             x[key][rows] = tried[key][best]
+        x |= self._even(x)
+
+    def _even(self, x: Mapping[str, Array]) -> dict[str, Array]:
+        return {coordinate(n, 0): w.evenly(x[coordinate(n)]) for n, w in self.warps.items()}
 
     def values(self, x: Mapping[str, Array]) -> dict[str, Array]:
         return {name: warp.value(x[coordinate(name)]) for name, warp in self.warps.items()}

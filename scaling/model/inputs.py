@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from scaling.errors import InputError
+from scaling.laws.modifiers import fresh_tokens
 from scaling.laws.terms import BOWLS, Bowl, Layout, coordinate
 from scaling.model.columns import BOTH, MODIFIED, choose, own_names
 from scaling.model.free import Free
@@ -29,6 +30,10 @@ PLATEAU = 0.66
 """Short runs linger near the loss of word frequencies, about this share of an untrained model's."""
 APART = math.log(1.5)
 """Rounding to powers of two moves a setting less than this from a rule; a sweep moves it more."""
+HEADROOM = 3.0
+"""Signed losses are raised to this many times their range, and then span what real ones do."""
+MOST_EPOCHS = 100.0
+"""Runs with more than about this many are alike, to the misfit as to the law."""
 
 
 def usual_size(flops: Number) -> Number:
@@ -185,6 +190,7 @@ class Inputs:
     """Added to losses that are not all positive, so that they have a logarithm."""
     fixed: Mapping[str, float]
     """The law's inputs that describe the table, and the log of the fewest experts in it."""
+    rows: int
 
     @classmethod
     def of(
@@ -200,10 +206,10 @@ class Inputs:
         scales, extras = chosen.scales, {MODIFIED[name] for name in chosen.modified}
         origin = {name: math.log(top[held][0]) for name, held in scales.items()}
         lowest = float(top.loss[0])
-        shift = 0.0 if lowest > 0 else (float(np.ptp(table.loss)) or 1.0) - lowest
+        shift = 0.0 if lowest > 0 else HEADROOM * (float(np.ptp(table.loss)) or 1.0) - lowest
         origin["loss"] = math.log(lowest + shift)
         logs = np.log(table.loss + shift)
-        fixed = {"spread": float(logs.std())} if chosen.free else {}
+        fixed = {"spread": max(float(logs.std()), 1e-3)} if len(table) else {}
         if scales == BOTH:
             flops = float(training_flops(top.parameters, top.tokens)[0])
             size = usual_size(flops)
@@ -217,6 +223,10 @@ class Inputs:
         elif list(scales) == ["tokens"]:
             extras.add("start")
             fixed["start"] = math.log(table[scales["tokens"]].min()) - origin["tokens"]
+        if "unique_tokens" in chosen.modified:
+            extras.add("brief")
+        if len(scales) == 1:
+            extras.add("rise")
         if "experts" in chosen.modified:
             fixed["experts"] = math.log(np.nan_to_num(table["experts"], nan=1).clip(1).min())
         elif "experts" in space.settings and "experts" not in settings and "size" in scales:
@@ -229,7 +239,7 @@ class Inputs:
         order = sorted(settings, key=lambda name: len(BOWLS.get(name, Bowl()).follows))
         axes = {name: Axis.of(name, settings[name]) for name in order}
         rest = space.seq_len, space.vocab_size or 0, Free.of(table, chosen.free, space), shift
-        return cls(scales, origin, axes, frozenset(extras), ceiling, *rest, fixed)
+        return cls(scales, origin, axes, frozenset(extras), ceiling, *rest, fixed, len(table))
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -244,8 +254,15 @@ class Inputs:
         """Whether the scales are parameters and tokens, so that compute has a best split."""
         return self.scales == BOTH
 
+    @property
+    def usual(self) -> bool:
+        """Whether the table is of the kind that the shipped priors were learned from."""
+        return self.sized and not self.shift and not self.free.warps
+
     def along(self, x: Mapping[str, Array]) -> list[Array]:
         """Where placed runs lie on each scale. With no scale, all lie in one place."""
+        if "epochs" in self.extras:
+            return [x["size"], fresh_tokens(x["tokens"], x["epochs"], MOST_EPOCHS)]
         return [x[name] for name in self.scales] or [0 * next(iter(x.values()))]
 
     def level(self, loss: Array) -> Array:
@@ -282,6 +299,8 @@ class Inputs:
                 x[coordinate(name, index)] = 1.0 * (values == choice)
             if not len(axis.choices):
                 x[coordinate(name)] = axis.place(values)
+        if "rise" in self.extras:
+            (x["rise"],) = self.along(x)
         if "embedding" in self.extras:
             x["embedding"] = self.vocab_size * width(runs) / runs.parameters
         if "ceiling" in self.extras:

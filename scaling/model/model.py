@@ -14,7 +14,7 @@ from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usua
 from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels
 from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
 from scaling.model.priors import Priors, read_priors
-from scaling.model.unusual import further_misfits, widened
+from scaling.model.unusual import further_misfits, growth, sampling, widened
 from scaling.runs.table import Array, Mask, Runs
 from scaling.space import Dimension, Space
 from scaling.units import Z, tokens_for
@@ -78,7 +78,7 @@ class Model:
             inputs.layout, [m.name for m in self._misfits(self._place(table.take(slice(0))))]
         )
 
-        members = with_labels(widened(members, inputs, y), inputs.layout.labels)
+        members = with_labels(widened(members, inputs), inputs.layout.labels)
 
         # A first fit without misfit finds the wild runs, and tells how remote each run is.
         rows = _thin(inputs, table, y)
@@ -231,7 +231,7 @@ class Model:
         number, scales = self.priors.numbers, self.inputs.along(x)
         level, scale = self._composed.law(self._guide[:, self._alike], x)[0], self._scale(x)
         rough, trend, patch, tuning = (
-            np.exp(number[f"{name}_growth"] * level.clip(*REMOTE))
+            np.exp(number[f"{name}_growth"] * growth(self.inputs) * level.clip(*REMOTE))
             for name in ("rough", "trend", "patch", "setting")
         )
         along, across, near = (
@@ -278,10 +278,12 @@ def _top(table: Runs, flops: float) -> Runs:
 
 def _thin(inputs: Inputs, table: Runs, levels: Array) -> Array:
     """At most MOST_ROWS rows, favouring low losses, and those near the best for their compute."""
-    if len(table) <= MOST_ROWS:
+    times, focus = sampling(inputs)
+    most, levels = int(times * MOST_ROWS), focus * levels
+    if len(table) <= most:
         return np.arange(len(table))
     priority = np.random.default_rng(0).gumbel(size=len(table))
     for rows in kinds(inputs, table):  # Each choice of a label gets an equal share.
         remote = (4 * levels[rows] - 3 * np.minimum.accumulate(levels[rows])) / 0.15
         priority[rows] -= remote + np.logaddexp.reduce(-remote)
-    return np.sort(np.argpartition(priority, -MOST_ROWS)[-MOST_ROWS:])
+    return np.sort(np.argpartition(priority, -most)[-most:])

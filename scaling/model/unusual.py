@@ -1,10 +1,15 @@
-"""Priors and misfits for tables with other inputs than parameters, tokens and settings."""
+"""Priors and misfits for tables with other inputs than parameters, tokens and a few settings.
+
+The numbers were chosen on the training rows and the invented tables of `benchmarks.wide`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 from math import log
+
+import numpy as np
 
 from scaling.laws.modifiers import coordinate
 from scaling.model.inputs import Inputs
@@ -13,27 +18,79 @@ from scaling.runs.table import Array
 
 OPEN = {
     "log_slope": (log(0.08), 1.0),
-    "log_bend": (log(0.15), 0.8),
+    "log_bend": (log(0.09), 0.7),
     "best_size": (0.0, 2.0),
     "share": (0.0, 0.7),
 }
 """Any falling curve."""
+LEVELLING = OPEN | {"log_bend": (log(0.24), 0.25)}
+"""Loss levels off in parameters or tokens alone about twice as fast as in compute."""
+TURNING = OPEN | {"rise.log_height": (-2.0, 1.0)}
+AMPLITUDES = {
+    "epochs": (-6.0, 1.0),
+    "experts": (-5.5, 1.0),
+    "settings": (-4.5, 1.0),
+    # These multiply the spread of the table's log loss.
+    "joint": (-2.5, 1.2),
+    "even": (-2.5, 1.2),
+    "local": (-4.0, 1.2),
+    "scatter": (-4.5, 1.5),
+    "beyond": (-1.5, 0.0),
+}
+DENSE = 200
+"""A sweep of more runs than this shows how its settings act together."""
+USUAL_SPREAD = 0.1
+"""Of log loss, in the tables that taught how misfit grows with it."""
 
 
-def widened(members: list[Member], inputs: Inputs, y: Array) -> list[Member]:
-    """The members that suit these inputs, where the table's levels are `y`."""
-    if inputs.sized and not inputs.shift:
-        return members
-    wide = replace(members[0], name="open", constants=OPEN)
-    return [*members, wide] if "compute" in inputs.scales and not inputs.shift else [wide]
+def widened(members: list[Member], inputs: Inputs) -> list[Member]:
+    """The members that suit these inputs."""
+
+    def member(name: str, constants: dict[str, tuple[float, float]], odds: float) -> Member:
+        return Member(name, constants, members[0].amplitudes, odds)
+
+    scales = set() if inputs.shift else set(inputs.scales.values())
+    found = members if inputs.sized and not inputs.shift else [member("open", OPEN, -1.5)]
+    if "flops" in scales:
+        found += members
+    elif scales & {"parameters", "tokens"} and not inputs.sized:
+        found.append(member("levelling", LEVELLING, 0.0))
+    if "rise" in inputs.extras:
+        found.append(member("turning", TURNING, -4.0))
+    return [replace(each, amplitudes={**each.amplitudes, **AMPLITUDES}) for each in found]
+
+
+def growth(inputs: Inputs) -> float:
+    """Tempers the growth of misfit with loss, where losses span more than they usually do."""
+    return 1.0 if inputs.usual else min(1.0, USUAL_SPREAD / inputs.fixed["spread"])
+
+
+def sampling(inputs: Inputs) -> tuple[float, float]:
+    """For a long table: a multiple of the rows to keep, and how much to favour low losses."""
+    return (1.0, 1.0) if inputs.usual else (min(1 + len(inputs.free.warps) / 8, 2.5), 0.2)
 
 
 def further_misfits(inputs: Inputs, x: Columns, trend: Array, far: Sequence[Array]) -> list[Misfit]:
-    """How the terms beyond size, tokens and settings may be wrong."""
-    found = [
-        Misfit(name, trend * x[name], [*far, x[name]])
-        for name in sorted(inputs.extras & {"epochs", "experts"})
+    """How the further terms may be wrong, alone and together."""
+    found = []
+    if "experts" in inputs.extras:
+        found.append(Misfit("experts", trend * x["experts"], [*far, x["experts"] / 3]))
+    if "epochs" in inputs.extras:
+        found.append(Misfit("epochs", x["epochs"], [*far, x["epochs"] / 4]))
+    if inputs.rows > DENSE and len(numbers := inputs.layout.numbers) > 1:
+        places = [x[coordinate(name)] / 2 for name in numbers]
+        found.append(Misfit("settings", np.ones(len(trend)), [*far, *places]))
+    if inputs.usual:
+        return found
+    spread, along, free = x["spread"], inputs.along(x), inputs.free.warps
+    beyond = sum(np.maximum(np.abs(x[coordinate(name)]) - 1, 0) for name in free)
+    beyond += 0 if inputs.sized else np.maximum(sum(along), 0) / 5
+    # Two runs are about as far apart however many inputs there are.
+    places, evens = ([x[coordinate(n, k)] / len(free) ** 0.5 for n in free] for k in (None, 0))
+    found += [
+        Misfit("joint", spread, [*far, *places]),
+        Misfit("local", spread, [*(each / 2 for each in along), *(each / 0.4 for each in places)]),
+        Misfit("beyond", spread * beyond, []),
+        Misfit("scatter", spread),
     ]
-    if places := [x[coordinate(name)] for name in inputs.free.warps]:
-        found.append(Misfit("joint", 40 * x["spread"], [*far, *places]))
-    return found
+    return [*found, Misfit("even", spread, [*far, *evens])] if free else found
