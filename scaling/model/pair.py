@@ -13,15 +13,15 @@ from numpy.typing import ArrayLike
 from scaling.errors import NotIdentifiedError
 from scaling.laws.screen import DISTINCT
 from scaling.model.inputs import PROPORTIONS, setting, table_terms
+from scaling.model.mixture import Mixture
 from scaling.model.model import Band, Model
 from scaling.model.optimiser import Optimiser
 from scaling.runs.table import Array, Runs
 from scaling.space import Choices
-from scaling.units import LEVEL, Interval, training_flops
+from scaling.units import Interval, training_flops
 
 LABEL, SIDES = "recipe", ("baseline", "group")
 """The model's column for the two recipes, and its values."""
-QUANTILES = np.array([0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2])
 MOST_MULTIPLIER = 1e6
 """One beyond this, or its inverse, counts as infinite, or as 0."""
 MULTIPLIERS = math.log(MOST_MULTIPLIER) * np.sinh(np.linspace(-4, 4, 61)) / math.sinh(4)
@@ -106,14 +106,14 @@ class Pair:
     def difference(self, flops: Array) -> tuple[Band, Array]:
         """The group's loss less the baseline's, and the chance that it is below 0."""
         group, baseline = (self.model.belief(self.best(side, flops)) for side in (1, 0))
-        gaps = _Mixture(self.model.posterior.weights, *self.model.posterior.gaps(group, baseline))
+        gaps = Mixture(self.model.posterior.weights, *self.model.posterior.gaps(group, baseline))
         return Band(*np.exp(baseline.mean) * np.expm1(gaps.quantiles())), gaps.below(0.0)
 
     def multiplier(self, flops: float) -> tuple[float, Interval]:
         """Its interval holds the multiples of compute at which neither recipe is surely ahead."""
         group = self.model.belief(self.best(1, np.array([flops]))).take([0] * len(MULTIPLIERS))
         baseline = self.model.belief(self.best(0, flops * np.exp(MULTIPLIERS)))
-        gaps = _Mixture(self.model.posterior.weights, *self.model.posterior.gaps(group, baseline))
+        gaps = Mixture(self.model.posterior.weights, *self.model.posterior.gaps(group, baseline))
         return _zero(MULTIPLIERS, Band(*gaps.quantiles()), len(MULTIPLIERS) // 2)
 
     def at(self, flops: ArrayLike) -> list[Comparison]:
@@ -147,30 +147,6 @@ class Pair:
             optimiser = Optimiser(self.model, own)
             found.append((optimiser, knots, optimiser.search(np.exp(knots), tolerance=0.03)))
         return found
-
-
-@dataclass(frozen=True)
-class _Mixture:
-    """For each row, one normal for each member. Their widths differ too much to merge them."""
-
-    weights: Array
-    means: Array
-    variances: Array
-
-    def below(self, values: Array | float) -> Array:
-        z = (np.asarray(values)[..., None] - self.means) / np.sqrt(self.variances)
-        # The normal distribution function to within 2e-4 (Page 1977), which spares SciPy.
-        shares = (1 + np.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z * z * z))) / 2
-        return np.asarray(shares @ self.weights).clip(0, 1)
-
-    def quantiles(self) -> Array:
-        """[median, low, high] by rows."""
-        reach = 2 * np.sqrt(self.variances)
-        low, high = (self.means - reach).min(1), (self.means + reach).max(1)
-        at, step = np.tile((low + high) / 2, (len(QUANTILES), 1)), (high - low) / 4
-        for halving in range(20):
-            at += np.sign(QUANTILES[:, None] - self.below(at)) * step / 2**halving
-        return at
 
 
 def _zero(logs: Array, band: Band, start: int) -> tuple[float, Interval]:
