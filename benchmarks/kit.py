@@ -84,7 +84,7 @@ if __name__ == "__main__":
     parser.add_argument("--verbose", action="store_true", help="print each failure")
     parser.add_argument("--peer", action="store_true", help="try simple-scaling-laws alone")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", RuntimeWarning)
+    warnings.simplefilter("ignore")
     groups = {"Sound fitters": {f"our `{law}`": law for law in OURS} | SOUND, "Faulty": FAULTY}
     with threadpool_limits(1):
         if arguments.peer:

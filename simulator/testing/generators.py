@@ -123,7 +123,7 @@ def tables(
     """Tables with up to so many `outliers` and `failed` runs; by default of `laws(**constants)`."""
     if world is not None and constants:
         raise InputError(f"Give a world or its constants ({', '.join(constants)}), not both.")
-    given: Any = laws(**constants) if world is None else world, sweep or sweeps()
+    given: Any = laws(**constants) if world is None else world, sweeps() if sweep is None else sweep
     source, axes = (draw(each) if isinstance(each, st.SearchStrategy) else each for each in given)
     # A world object keeps its own seed.
     seed = None if hasattr(source, "train") else draw(st.integers(0, 999))
