@@ -19,9 +19,8 @@ def parsed(result):
 
 
 @pytest.fixture
-def url():
-    with serving(load_world("service", 0)) as server:
-        yield server.url
+def url(simulated_api):
+    return simulated_api("service").url
 
 
 def test_the_main_job_prints_its_answer_and_writes_its_report(cli):

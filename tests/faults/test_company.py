@@ -22,10 +22,8 @@ from simulator.worlds import load_world
 
 
 @pytest.fixture(params=["chinchilla", "queue"])
-def server(request):
-    ticks = itertools.count(step=300.0)
-    with serving(load_world(request.param), clock=lambda: next(ticks)) as server:
-        yield server
+def server(request, simulated_api):
+    return simulated_api(request.param, clock=itertools.count(step=300.0).__next__)
 
 
 def connect(server, key="shared"):

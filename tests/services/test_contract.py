@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from scaling.services.open import open_service
@@ -23,8 +24,9 @@ def formula(config):
 @pytest.mark.parametrize("name", ["sim:service", "sim:queue", "sim:replay:runs.csv"])
 def test_the_simulator(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sizes = itertools.product([1e6, 2e6, 5e6, 1e7, 1e8], [1e8, 2e8, 5e8, 1e9, 1e10])
-    rows = (f"{n},{d},{2 + 400 / n**0.3 + 400 / d**0.3}\n" for n, d in sizes)
+    steps = np.array([1, 2, 5, 10, 100])
+    runs = load_world("chinchilla").sample(parameters=1e6 * steps, tokens=1e8 * steps)
+    rows = map("{},{},{}\n".format, runs.parameters, runs.tokens, runs.loss)
     Path("runs.csv").write_text("parameters,tokens,loss\n" + "".join(rows))
     check_service(lambda: open_service(name))
 

@@ -10,12 +10,9 @@ from simulator.worlds import load_world
 
 
 def plain_table():
-    size, tokens = (
-        x.ravel() for x in np.meshgrid(np.geomspace(1e6, 1e9, 7), np.geomspace(1e8, 1e11, 6))
-    )
-    noise = np.exp(np.random.default_rng(0).normal(0, 0.001, size.size))
-    loss = (1.8 + 400 / size**0.33 + 1000 / tokens**0.35) * noise
-    return {"parameters": size, "tokens": tokens, "loss": loss}
+    world = load_world(E=1.8, A=400, B=1000, alpha=0.33, beta=0.35, noise=0.001)
+    runs = world.sample(parameters=np.geomspace(1e6, 1e9, 7), tokens=np.geomspace(1e8, 1e11, 6))
+    return {name: runs[name] for name in ("parameters", "tokens", "loss")}
 
 
 def test_a_table_of_sizes_and_losses_gives_its_law_back(cli, tmp_path):

@@ -6,7 +6,6 @@ import sys
 import pytest
 import requests
 
-from pytest_scaling_lab import mocked_api, simulated_api  # noqa: F401
 from scaling import Study, load_strategy
 from scaling.services.remote import open_url
 from simulator.testing import Faults, mocking
