@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import astuple, replace
 
 import numpy as np
+from scaling.model.auto import Recipe
 
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
 from scaling import fit
 from scaling.errors import NotIdentifiedError
-from scaling.model.auto import Recipe
 from scaling.model.backtest import score, split
 from scaling.runs.load import load_runs
 

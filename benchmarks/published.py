@@ -5,8 +5,6 @@ import numpy as np
 from benchmarks import DATA
 from benchmarks.markdown import print_markdown
 from scaling import fit
-from scaling.laws.fitter import fit_law
-from scaling.laws.formula import parse_law
 
 PORIAN = {"kaplan": 0.835, "headflops": 0.706, "warmup": 0.602, "cosine": 0.571, "tuned": 0.497}
 
@@ -18,18 +16,25 @@ def wide_table(name):
 
 
 def repeated_data():
-    """Muennighoff et al. 2023: R_D and R_N with the rest held, and the best run by brute force."""
-    runs = wide_table("repeated_data")
+    """Muennighoff et al. 2023: R_D and R_N with the rest held, and the best run on 25B tokens."""
     pins = dict(zip("ABE", np.exp([6.255414, 7.3049974, 0.6254804]), strict=True))
-    law = parse_law("repeated", runs, pins | {"alpha": 0.3526596, "beta": 0.3526596})
-    found = fit_law(law, runs, runs["loss"])
+    pins |= {"alpha": 0.3526596, "beta": 0.3526596}
+    path = DATA / "wide" / "repeated_data.csv"
+    found = fit(path, law="repeated", pins=pins, columns={"split": ""}, resamples=20)
     for name, value in {"R_D": 15.39, "R_N": 5.31}.items():
         yield f"Repeated data, {name}", value, found.constants[name], value * 0.005
-    sizes = np.geomspace(1e9, 1e11, 10_000)
-    tokens = 1e22 / (6 * sizes)
-    best = found.predict({"parameters": sizes, "tokens": tokens, "unique_tokens": 25e9}).argmin()
-    yield "Repeated data, best size", 7.02e9, sizes[best], 7.02e7
-    yield "Repeated data, epochs", 9.49, tokens[best] / 25e9, 0.0949
+    best = found.optimum(1e22, set={"unique_tokens": 25e9})
+    yield "Repeated data, best size", 7.02e9, best.parameters, 7.02e7
+    yield "Repeated data, epochs", 9.49, best.tokens / 25e9, 0.0949
+
+
+def inference():
+    """Sardana et al. 2024: the cheapest way to a loss, if 2T tokens will be served."""
+    pins = {"E": 1.69, "A": 406.4, "B": 410.7, "alpha": 0.336, "beta": 0.283}
+    found = fit(DATA / "tables" / "sardana.csv", law="chinchilla", pins=pins)
+    best = found.for_loss(1.947, inference_tokens=2e12)
+    yield "With inference, best size", 24.18e9, best.parameters, 24.18e7
+    yield "With inference, tokens", 2.657e12, best.tokens, 2.657e10
 
 
 def comparisons():
@@ -83,6 +88,7 @@ def comparisons():
     for name, value in PORIAN.items():
         yield f"Porian, {name}", value, table(f"porian_rw_{name}", law="isoflop").exponent, 0.01
     yield from repeated_data()
+    yield from inference()
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """Refusals of tables and targets that would give nonsense, and doubts about an answer."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.laws.screen import well_tuned
+from scaling.laws.screen import require_surface, well_tuned
 from scaling.model.backtest import Backtest
 from scaling.model.groups import require_one_group, unused_numbers
 from scaling.model.trend import Trend, tame
@@ -23,8 +23,11 @@ ROUGH, ASTRAY, LARGE_SHARE = 0.05, 0.08, 0.3
 of well-tuned runs, none has a tenth of them even at the first."""
 LARGEST_COUNT = 1e14
 """An amount below this could be parameters or tokens, written where FLOPs were meant."""
-UNDETERMINED = 3000.0
+UNDETERMINED = 100.0
 """An interval for the best size that spans this factor is no answer."""
+LEFT_TO_PRIORS = 0.45
+"""Nor is a narrower one, if the log of the best size is this unsure at the table's own top."""
+FEWEST_ALONG = 3
 
 
 def examine(runs: Runs, exempt: Collection[str] = ()) -> list[str]:
@@ -86,6 +89,20 @@ def _require_trend(trend: Trend, advice: str) -> None:
         )
 
 
+def require_runs(runs: Runs, scales: Sequence[str]) -> None:
+    """Refuse runs that cannot show how the loss falls along these columns."""
+    if list(scales) == ["parameters", "tokens"]:
+        require_surface(runs.take(np.lexsort((runs.tokens, runs.parameters))))
+    for name in scales:
+        if (count := len(np.unique(runs[name]))) < FEWEST_ALONG:
+            raise NotIdentifiedError(
+                f"The runs have {count} value{'s' * (count > 1)} of {name} and a law needs "
+                f"{FEWEST_ALONG}: add runs with more, or with less."
+            )
+    if np.ptp(runs.loss) == 0:
+        raise NotIdentifiedError("Every run has the same loss: check the loss column.")
+
+
 def check_target(runs: Runs, flops: float) -> None:
     """Refuse a compute that makes sense only as a count, or with a missing unit."""
     if not len(runs):
@@ -113,11 +130,9 @@ def is_determined(sizes: Interval) -> bool:
     return sizes[1] < UNDETERMINED * sizes[0]
 
 
-def doubts(
-    runs: Runs, sizes: Iterable[tuple[float, Interval]], backtest: Backtest | None
-) -> Iterator[str]:
-    """What must be said beside an answer. `sizes` has the best size's interval at each compute."""
-    if vague := [flops for flops, interval in sizes if not is_determined(interval)]:
+def doubts(runs: Runs, vague: Sequence[float], backtest: Backtest | None) -> Iterator[str]:
+    """What must be said beside an answer. At the `vague` computes, the best size is left open."""
+    if vague:
         # About the best of the runs that the user could afford several of.
         dear = runs.flops > np.quantile(runs.flops, 0.75)
         best = int(np.where(dear, np.inf, runs.loss).argmin())

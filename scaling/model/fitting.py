@@ -3,149 +3,203 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.laws.chinchilla import BOUNDS, PENALTIES, Additive, Objective, fit_additive
-from scaling.laws.isoflop import Method, Minimum, measured_minima
+from scaling.laws.fitter import PENALTIES, Objective
+from scaling.laws.formula import LawSpec
+from scaling.laws.isoflop import Method as MinimumMethod
+from scaling.laws.isoflop import Minimum, measured_minima
+from scaling.laws.law import Law
 from scaling.laws.power import r_squared
-from scaling.laws.screen import DIVERGED, require_surface, well_tuned
-from scaling.laws.surface import Points, Surfaces, scatter
-from scaling.model.auto import Blend, Recipe, fit_blend
-from scaling.model.backtest import Backtest, score, split
-from scaling.model.checks import check_target, doubts
-from scaling.model.estimates import Band, ProfileEstimate, SurfaceEstimate, tokens_for
+from scaling.laws.screen import well_tuned
+from scaling.model.answers import Answers, Optima
+from scaling.model.backtest import Backtest, sample, score, split
+from scaling.model.checks import doubts, require_runs
+from scaling.model.columns import MODIFIED
+from scaling.model.core import Core, core_of
+from scaling.model.estimates import LawSurface, ProfileSurface
 from scaling.model.held_out import Forecast, HeldOut, score_held_out, unseen
-from scaling.model.intake import explaining, read_table
+from scaling.model.inputs import setting, swept_settings
+from scaling.model.intake import explaining, read_planned, read_table
+from scaling.model.method import RESAMPLES, USUAL, Method
+from scaling.model.model import Band, Model
 from scaling.model.optimiser import Optimum
+from scaling.model.question import SUPPLY, Question
+from scaling.model.threads import one_thread
 from scaling.model.tuning import SettingLaw, fit_setting_laws
-from scaling.runs.load import load_runs
-from scaling.runs.table import Array, Runs
+from scaling.runs.table import SIZES, Array, Runs
 from scaling.runs.where import Conditions
-
-LawName = Literal["auto", "chinchilla", "isoflop"]
-
-RESAMPLES, MOST_RESAMPLES = 200, 100_000
-FLOPS_RANGE = 1.0, 1e60
-
-
-@dataclass(frozen=True, eq=False)
-class Optima:
-    """The optima at many computes."""
-
-    flops: Array
-    parameters: Band
-    tokens: Band
-    loss: Band
+from scaling.space import Space
+from scaling.space.infer import table_space
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted law. Intervals and diagnostics are worked out when first asked for."""
+    """A law fitted to a table, and what is asked of it. All is worked out when first wanted."""
 
-    law: LawName
-    runs: Runs = field(repr=False)
-    """The runs that were fitted. Their `set_aside` counts the rest."""
     table: Runs = field(repr=False)
-    """Every run that was read, badly tuned ones included."""
-    additive: Additive | None = field(repr=False)
-    """The plain fit, where the runs identify a surface."""
-    minimum: Method
-    penalty: Objective
-    resamples: int
-    seed: int
-    test: Runs = field(repr=False)
+    """Every run that was read, but for the test rows."""
+    method: Method = field(default_factory=Method)
+    question: Question = field(default_factory=Question)
+    declared: Space | None = field(default=None, repr=False)
+    """What may be trained, if the user or a study said."""
+    test: Runs = field(default_factory=lambda: Runs.from_configs([]), repr=False)
     """The rows that were held out."""
-    recipe: Recipe = field(default=Recipe(), repr=False)
     origin: Fit | None = field(default=None, repr=False)
-    """A fit of the same runs by another law, whose work this one shares."""
+    """A fit of the same runs, whose work this one shares."""
 
-    def optimum(self, flops: float) -> Optimum:
-        found = self.frontier([flops])
-        check_target(self.table, flops)
-        bands = found.parameters, found.tokens, found.loss
-        size, tokens, loss = (float(band.value[0]) for band in bands)
-        intervals = ((float(band.low[0]), float(band.high[0])) for band in bands)
-        return Optimum(float(flops), size, tokens, loss, *intervals)
+    def optimum(self, flops: float, **question: Any) -> Optimum:
+        """The best run for a budget. The keywords are those of `asking`."""
+        return self.asking(**question).answers.optima([flops])[0]
 
-    def frontier(self, flops: ArrayLike) -> Optima:
-        at = np.atleast_1d(np.asarray(flops, dtype=float))
-        if not ((at >= FLOPS_RANGE[0]) & (at <= FLOPS_RANGE[1])).all():
-            raise InputError("Compute must lie between 1 and 1e60 FLOPs.")
-        size = self.estimate.size_band(at)
-        tokens = Band(*(tokens_for(at, end) for end in (size.value, size.high, size.low)))
-        return Optima(at, size, tokens, self.estimate.best_loss_band(at))
+    def for_loss(self, loss: float, **question: Any) -> Optimum:
+        """The cheapest run that reaches a loss."""
+        return self.asking(**question).answers.for_loss(loss)
 
+    def frontier(self, flops: ArrayLike, **question: Any) -> Optima:
+        return self.asking(**question).answers.frontier(flops)
+
+    def asking(self, **question: Any) -> Fit:
+        """The same fit, with some fields of its `Question` replaced."""
+        if not question:
+            return self
+        asked = replace(self.question, **question).about(self.table, self.space.dimensions)
+        same = MODIFIED.keys() & asked.set.keys() == MODIFIED.keys() & self.question.set.keys()
+        return replace(self, question=asked, origin=self if same else None)
+
+    @one_thread
     def forecast(self, runs: Any) -> Band:
         """The loss of each run, and the low and high ends of its interval."""
-        wanted = load_runs(runs, need_loss=False)
-        return self.estimate.loss_band(wanted.parameters, wanted.tokens)
+        return self.surface.forecast(self.answers.completed(read_planned(runs, self.needs)))
+
+    def tune(self, runs: Any) -> dict[str, Band]:
+        """The best value of each setting, for each run's size and tokens."""
+        return self.answers.tune(read_planned(runs, self.needs))
+
+    @property
+    def law(self) -> str:
+        return self.method.name
+
+    @property
+    def runs(self) -> Runs:
+        """The runs that were fitted. Their `set_aside` counts the rest."""
+        return self.surface.runs
 
     @cached_property
-    def estimate(self) -> SurfaceEstimate | ProfileEstimate:
-        if self.law == "isoflop":
-            return ProfileEstimate.through(self.minima, lambda: self._auto)
-        return self._auto if self.law == "auto" else self._chinchilla
+    def formula(self) -> Law | None:
+        return self.method.formula(self.table)
+
+    @cached_property
+    @one_thread
+    def model(self) -> Model:
+        """What `auto` is, and what any other law's intervals are measured against."""
+        if self.origin:
+            return self.origin.model
+        table, inputs = self.table, self.method.inputs
+        if self.law == "custom" and self.formula and not {*self.formula.inputs} <= {*SIZES[:2]}:
+            inputs = self.formula.inputs
+        fixed = {name: value for name, value in self.question.set.items() if name in MODIFIED}
+        space = self.declared or table_space(table, shaped=True)
+        if self.declared and space.settings and not inputs:
+            space = replace(space, settings={**fixed, **space.settings})
+            return Model(table, space, swept_settings(table, space))
+        return Model.of(table, inputs, replace(space, settings={**fixed, **space.settings}))
+
+    @cached_property
+    @one_thread
+    def surface(self) -> Model | LawSurface | ProfileSurface:
+        if self.origin and self.origin.method is self.method:
+            return self.origin.surface
+        if self.law == "auto":
+            require_runs(self.table, [*self.model.inputs.scales.values()])
+            return self.model
+        if not (law := self.formula):
+            return ProfileSurface.of(self._tuned, self.minima, lambda: self.model)
+        plain = {*law.inputs} <= {*SIZES} and self._has_sizes
+        runs = self._tuned if plain else self.table
+        if self.law != "custom" and not self.method.pins:
+            require_runs(runs, SIZES[:2])
+        return LawSurface.of(law, runs, self.space, self.method, self._rival)
+
+    @cached_property
+    def space(self) -> Space:
+        """What the big run may be, before the question's constraints."""
+        own = self.formula.inputs if self.formula else ()
+        space = table_space(self.table, shaped=True, settings=own)
+        if self.law == "auto":
+            space = self.model.space
+        elif self.declared:
+            space = replace(self.declared, settings={**space.settings, **self.declared.settings})
+        declared = self.declared.settings if self.declared else {}
+        kept = {n: each for n, each in space.settings.items() if n != SUPPLY or n in declared}
+        return replace(space, settings=kept)
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the law uses."""
+        if self.law == "auto":
+            return self.model.inputs.columns
+        return self.formula.inputs if self.formula else SIZES[:2]
+
+    @property
+    def needs(self) -> Sequence[str]:
+        """Those that a run to forecast must state."""
+        if self.law == "auto":
+            return [*self.model.inputs.scales.values()]
+        return [name for name in self.inputs if name not in (SUPPLY, *self.space.dimensions)]
+
+    @cached_property
+    def answers(self) -> Answers:
+        guessed = not (self.declared or self.space.flops_levels)
+        parts = self.surface, self.inputs, self.space, guessed, self.question, self.method.seed
+        return Answers(self.table, *parts)
 
     @cached_property
     def minima(self) -> list[Minimum]:
-        return measured_minima(self.runs, self.minimum)
+        return measured_minima(self._tuned, self.method.minimum)
 
     @cached_property
-    def blend(self) -> Blend:
-        """What `auto` averages."""
-        return fit_blend(self._plain, self.recipe)
+    def core(self) -> Core:
+        return core_of(self.surface)
 
     @property
     def constants(self) -> dict[str, float]:
-        """For `auto`, those of the leading surface in its average."""
-        law = self.estimate
-        if isinstance(law, ProfileEstimate):
-            curves = {"parameters": law.sizes, "tokens": law.tokens, "loss": law.losses}
-            return {
-                f"{name}_{part}": getattr(curve, part)
-                for name, curve in curves.items()
-                for part in ("coefficient", "exponent", "floor")
-                if hasattr(curve, part)
-            }
-        lead = -1 if law.shares[-1] > 0.5 else 1
-        return {name: float(values[lead]) for name, values in law.members.constants().items()}
+        """For `auto`, those of the leading member's core."""
+        return self.surface.constants
 
     @property
     def standard_errors(self) -> dict[str, float]:
-        """Of a surface's constants, over the resamples."""
-        if isinstance(self.estimate, ProfileEstimate):
-            return {}
-        return {name: float(v.std()) for name, v in self.estimate.draws.constants().items()}
+        return self.core.errors()
 
     @property
     def at_bounds(self) -> list[str]:
-        """The constants of `chinchilla` that stopped at a limit rather than at a minimum."""
-        if self.law != "chinchilla":
-            return []
-        stuck = (self._plain.theta <= BOUNDS[0]) | (self._plain.theta >= BOUNDS[1])
-        return [name for name, is_stuck in zip(self.constants, stuck, strict=True) if is_stuck]
+        """The constants of a formula that stopped at a limit rather than at a minimum."""
+        return self.surface.fit.at_bounds if isinstance(self.surface, LawSurface) else []
 
     @property
     def exponent(self) -> float:
-        """Of the best size in compute."""
-        low, high = self.estimate.size(self.runs.flops.max() * np.array([1, math.e]))
-        return math.log(high / low)
+        """Of the best size in compute, at the top of the table. NaN if the law has no best size."""
+        return self.answers.exponent
 
     @cached_property
+    @one_thread
     def fitted(self) -> tuple[Array, Array, Array]:
-        """The compute, loss and fitted loss of each run or, for `isoflop`, of each minimum."""
-        law, runs = self.estimate, self.runs
-        if isinstance(law, ProfileEstimate):
-            return law.losses.flops, law.losses.values, law.best_loss(law.losses.flops)
-        return runs.flops, runs.loss, law.loss(runs.parameters, runs.tokens)
+        """The scale, loss and fitted loss of the runs (for `auto`, of a sample) or the minima."""
+        law, runs = self.surface, self.runs
+        if isinstance(law, ProfileSurface):
+            return law.losses.flops, law.losses.values, law.losses(law.losses.flops)
+        if isinstance(law, LawSurface):
+            return self._along(runs), runs.loss, law.fit.predict(runs)
+        runs = sample(runs)
+        return self._along(runs), runs.loss, law.inputs.loss(law.log_loss(runs))
 
     @property
     def residuals(self) -> Array:
@@ -153,8 +207,11 @@ class Fit:
 
     @property
     def objective(self) -> float:
-        """The summed penalty of the log residuals. Only `chinchilla` minimises it."""
-        return float(PENALTIES[self.penalty](np.log(self.fitted[1] / self.fitted[2]))[0].sum())
+        """The summed penalty of the residuals, in logs if it can be. A formula minimises it."""
+        _, actual, fitted = self.fitted
+        misses = np.log(actual / fitted) if min(*actual[:1], fitted.min()) > 0 else self.residuals
+        total = float(PENALTIES[self.method.objective](misses)[0].sum())
+        return total * (len(self.runs) / len(actual) if self.law == "auto" else 1)
 
     @property
     def mse(self) -> float:
@@ -165,12 +222,12 @@ class Fit:
         return r_squared(self.fitted[1], self.residuals)
 
     @cached_property
-    def others(self) -> dict[LawName, Fit]:
-        """The other laws that these runs identify."""
-        found: dict[LawName, Fit] = {}
-        for law in get_args(LawName):
-            with suppress(NotIdentifiedError):
-                if law != self.law and (other := self._with_law(law)).estimate:
+    def others(self) -> dict[str, Fit]:
+        """The usual laws, where these runs identify them and they can take the question."""
+        found = {}
+        for law in USUAL if self._has_sizes and (self.table.loss > 0).all() else USUAL[:1]:
+            with suppress(NotIdentifiedError, InputError):
+                if law != self.law and (other := self._with(self._usual(law))).answers:
                     found[law] = other
         return found
 
@@ -180,7 +237,9 @@ class Fit:
         with suppress(NotIdentifiedError):
             if self._earlier:
                 earlier, large = self._earlier
-                return score(earlier.table, large, earlier._with_law(self.law).forecast(large))
+                method = replace(self.method, resamples=min(self.method.resamples, RESAMPLES))
+                fitted = earlier._with(method)
+                return score(fitted.runs, large, fitted.surface.forecast(large))
         return None
 
     @cached_property
@@ -190,70 +249,74 @@ class Fit:
 
     def unseen(self, *forecasts: Forecast) -> list[Forecast]:
         """The forecast of the test rows, and those rows of other forecasts that can be scored."""
-        own = [(self.test, self.forecast(self.test))] if len(self.test) else []
+        own = [(self.test, self.surface.forecast(self.test))] if len(self.test) else []
         return [*own, *(unseen(each, self.table, self.test) for each in forecasts)]
 
-    def warnings(self, *flops: float) -> list[str]:
-        """What is doubtful in the table, and in the optima at these computes."""
-        sizes = ((at, self.optimum(at).parameters_interval) for at in flops)
-        return [*self.table.warnings, *doubts(self.runs, sizes, self.backtest)]
+    def warnings(self, *flops: float | Optimum) -> list[str]:
+        """What is doubtful in the table, and in the optima at these budgets."""
+        optima = [at if isinstance(at, Optimum) else self.optimum(at) for at in flops]
+        optima = [best for best in optima if not math.isnan(best.parameters)]
+        vague = [best.flops for best in optima if not self.answers.determines(best)]
+        return [*self.table.warnings, *doubts(self.runs, vague, self.backtest)]
 
     @cached_property
     def settings(self) -> dict[str, SettingLaw]:
-        """Laws for the best `learning_rate` and `batch_size`, where the table sweeps them."""
-        return fit_setting_laws(self.table)
+        """Step Law's rules for the best `learning_rate` and `batch_size`, if they were swept."""
+        swept = self.table.learning_rate is not None or self.table.batch_size is not None
+        return fit_setting_laws(self.table) if swept and self._has_sizes else {}
 
-    def _with_law(self, law: LawName) -> Fit:
-        return replace(self, law=law, origin=self, resamples=min(self.resamples, RESAMPLES))
+    @cached_property
+    def scale(self) -> str:
+        """The column in which the runs grow: compute if they have it."""
+        own = (name for name in ("flops", *self.needs, *self.inputs) if name in self.table)
+        return next((name for name in own if (setting(self.table, name) > 0).all()), "")
+
+    def _along(self, runs: Runs) -> Array:
+        return runs[self.scale] if self.scale else np.ones(len(runs))
+
+    @cached_property
+    def _has_sizes(self) -> bool:
+        return bool((self.table.parameters * self.table.tokens > 0).all())
+
+    @cached_property
+    def _tuned(self) -> Runs:
+        """For the estimators that see no settings."""
+        if not self._has_sizes:
+            raise InputError(f"`{self.law}` needs two of parameters, tokens and FLOPs.")
+        return self.origin._tuned if self.origin else well_tuned(self.table)
+
+    def _rival(self) -> Model | None:
+        with suppress(NotIdentifiedError, InputError):
+            return self.model
+        return None
+
+    def _usual(self, law: str) -> Method:
+        own, resamples = self.method, min(self.method.resamples, RESAMPLES)
+        return replace(own, law=law, inputs=(), pins={}, bounds={}, resamples=resamples)
+
+    def _with(self, method: Method) -> Fit:
+        return replace(self, method=method, origin=self)
 
     @cached_property
     def _earlier(self) -> tuple[Fit, Runs] | None:
         """A fit of the backtest's small runs, and the large runs that it is to forecast."""
         if self.origin:
             return self.origin._earlier
-        small, large = split(self.runs)
-        if not len(small):
+        if not self.scale:
             return None
-        runs, additive = _screen(small, self.penalty)
-        resamples = min(self.resamples, RESAMPLES)
-        return replace(self, runs=runs, table=small, additive=additive, resamples=resamples), large
-
-    @property
-    def _plain(self) -> Additive:
-        return self.additive or _fit_plain(self.runs, self.penalty)  # The second says why not.
-
-    @cached_property
-    def _auto(self) -> SurfaceEstimate:
-        if self.origin:
-            return self.origin._auto
-        blend = self.blend
-        count = self.resamples if self.law == "auto" else min(self.resamples, RESAMPLES)
-        return SurfaceEstimate(
-            self.runs,
-            Surfaces(blend.theta, blend.additive.points.centre),
-            blend.shares,
-            blend.local_noise,
-            lambda: blend.draws(count, np.random.default_rng(self.seed)),
-        )
-
-    @cached_property
-    def _chinchilla(self) -> SurfaceEstimate:
-        plain = self._plain
-        return SurfaceEstimate(
-            self.runs,
-            Surfaces(plain.theta[None], plain.points.centre),
-            np.ones(1),
-            max(scatter(plain.residuals, len(plain.theta)), 1e-8),
-            lambda: plain.refits(self.resamples, np.random.default_rng(self.seed))[0],
-            rival=lambda: self._auto,
-        )
+        small, large = split(self.runs, scale=self.scale, every=True)
+        earlier = replace(self, table=sample(small, 5), question=Question())
+        return (earlier, sample(large, 0.25)) if len(small) else None
 
 
 def fit(
     data: Any,
     *,
-    law: LawName = "auto",
-    minimum: Method = "akima",
+    law: LawSpec = "auto",
+    inputs: Sequence[str] = (),
+    pins: Mapping[str, float] | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    minimum: MinimumMethod = "akima",
     objective: Objective = "huber",
     resamples: int = RESAMPLES,
     seed: int = 0,
@@ -261,39 +324,18 @@ def fit(
     where: Conditions = (),
     checkpoints: str = "last",
     pool: Collection[str] = (),
+    space: Space | None = None,
+    **question: Any,
 ) -> Fit:
     """Fit a law to files, a study's folder, a Runs, a data frame or a dict of arrays.
 
-    Raises NotIdentifiedError, saying which runs to add, if the runs cannot determine it.
+    Further keywords are the fields of `Question`. Raises NotIdentifiedError, saying which runs to
+    add, if the runs cannot determine the law.
     """
-    for value, kind in (law, LawName), (minimum, Method), (objective, Objective):
-        if value not in get_args(kind):
-            raise InputError(f"{value!r} is not one of {', '.join(get_args(kind))}.")
-    if not 0 <= resamples <= MOST_RESAMPLES:
-        raise InputError(f"Resamples must lie between 0 and {MOST_RESAMPLES:,}.")
-    table, test, _ = read_table(data, columns, where, checkpoints, pool)
-    runs, additive = _screen(table, objective)
-    # Without any resample, an interval would leave out the doubt in the constants.
-    result = Fit(law, runs, table, additive, minimum, objective, max(resamples, 20), seed, test)
+    method = Method(law, inputs, pins or {}, bounds or {}, minimum, objective, resamples, seed)
+    table, test, _ = read_table(data, columns, where, checkpoints, pool, method=method, space=space)
+    asked = Question(**question).about(table, space.dimensions if space else ())
+    result = Fit(table, method, asked, space, test)
     with explaining(table):
-        _ = result.estimate  # Refuse now, and not at the first question.
+        _ = result.answers  # Refuse now, and not at the first question.
     return result
-
-
-def _fit_plain(runs: Runs, objective: Objective) -> Additive:
-    require_surface(runs)
-    return fit_additive(Points.of(runs), objective)
-
-
-def _screen(table: Runs, objective: Objective) -> tuple[Runs, Additive | None]:
-    """The well-tuned runs that did not diverge, and the plain fit of them if there is one."""
-    runs = well_tuned(table)
-    try:
-        plain = _fit_plain(runs, "huber")
-        limit = max(math.log(DIVERGED), 4 * scatter(plain.residuals, len(plain.theta)))
-        diverged = -plain.residuals > limit
-        runs = runs.without(diverged, "diverged")
-        unchanged = objective == "huber" and not diverged.any()
-        return runs, plain if unchanged else _fit_plain(runs, objective)
-    except NotIdentifiedError:
-        return runs, None

@@ -8,6 +8,7 @@ from scaling.errors import NotIdentifiedError
 from scaling.model.fitting import Fit, fit
 from scaling.model.groups import split_by
 from scaling.model.held_out import HeldOut, score_held_out
+from scaling.model.method import Method
 from scaling.runs.load import load_runs
 from scaling.runs.table import Runs
 from scaling.runs.where import Conditions
@@ -37,7 +38,10 @@ def fit_by(
     **options: Any,
 ) -> Fits:
     """Fit each group of a table apart, with `fit`'s options. At least one must give a fit."""
-    table = load_runs(data, columns, where=where, checkpoints=checkpoints)
+    words = Method(options.get("law", "auto"), options.get("inputs", ())).words
+    table = load_runs(
+        data, columns, where=where, checkpoints=checkpoints, need_sizes=False, inputs=words
+    )
     fits = Fits(by, table)
     bare = replace(table, set_aside={}, set_aside_at={}, warnings=())
     for value, rows in split_by(table, by).items():

@@ -1,18 +1,23 @@
 """The one way from a user's table to runs that a law may be fitted to."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from scaling.errors import InputError, NotIdentifiedError
 from scaling.model.checks import check_sizes, examine
+from scaling.model.columns import choose
+from scaling.model.method import Method
 from scaling.model.words import describe_set_aside
 from scaling.runs.load import load_progress, load_runs
-from scaling.runs.table import SIZES, Runs
+from scaling.runs.table import SIZES, Runs, is_label
 from scaling.runs.where import Conditions, spelled
+from scaling.space import Space
 
 
 class Table(NamedTuple):
@@ -32,30 +37,77 @@ def read_table(
     pool: Collection[str] = (),
     *,
     unfinished: bool = False,
+    method: Method | None = None,
+    space: Space | None = None,
 ) -> Table:
     """Read runs, hold the test rows out, and refuse the rest if no one law describes them.
 
-    `pool` names the columns that are known to matter. With `unfinished`, the table may be empty.
+    `pool` names the columns that are known to matter, as do those of `method` and `space`. With a
+    `method`, the table need not have sizes. With `unfinished`, it may be empty.
     """
+    options: dict[str, Any] = {"where": where, "checkpoints": checkpoints}
+    if method and method.name in ("auto", "custom"):
+        options |= {"need_sizes": False, "inputs": method.words}
     if unfinished:
-        runs, waiting = load_progress(data, columns, where=where, checkpoints=checkpoints)
+        runs, waiting = load_progress(data, columns, **options)
     else:
-        runs = load_runs(data, columns, where=where, checkpoints=checkpoints)
+        runs = load_runs(data, columns, **options)
         waiting = runs.take(slice(0))
-    if (negative := runs.loss <= 0).any():
+    negative = runs.loss <= 0
+    if negative.any() and "inputs" not in options:
         raise InputError(
             f"The loss is not positive at {runs.locate(negative)}, and this law fits its "
-            "logarithm: choose another column with --column loss=NAME."
+            "logarithm: use --law auto or a formula, or choose another --column loss=NAME."
         )
     test = runs.take(slice(0))
     # A table of test rows alone was chosen to be fitted.
     if runs.held_out is not None and not (held := runs.held_out > 0).all():
         test, runs = runs.take(held), runs.take(~held)
     path = only_path(data)
-    if not (path and any(path.glob("*.sqlite"))):  # A study is one experiment, settings and all.
-        warnings = examine(runs, [pool] if isinstance(pool, str) else pool)
+    if len(runs) and not (path and any(path.glob("*.sqlite"))):  # A study is one experiment.
+        exempt = [*([pool] if isinstance(pool, str) else pool), *_used(runs, method, space)]
+        warnings = examine(_comparable(runs, exempt), exempt)
         runs = replace(runs, warnings=tuple(dict.fromkeys([*runs.warnings, *warnings])))
     return Table(runs, test, waiting)
+
+
+def _used(runs: Runs, method: Method | None, space: Space | None) -> list[str]:
+    """The columns beyond the usual that vary, and that the law will account for."""
+    names = list(space.settings if space else ())
+    if method and (law := method.formula(runs)):
+        names += law.inputs
+    elif method and method.inputs:
+        names += [runs.aliases.get(n, n) if n not in runs.extra else n for n in method.inputs]
+    elif method and method.name == "auto":
+        chosen = choose(runs)
+        names += [*chosen.scales.values(), *chosen.modified, *chosen.free]
+    return [n for n in names if n in runs.extra and (runs[n] != runs[n][0]).any()]
+
+
+def _comparable(runs: Runs, used: Sequence[str]) -> Runs:
+    """As the checks want them: positive losses, and two amounts in the place of missing sizes."""
+    if runs.loss.min() <= 0:
+        runs = runs.with_columns(loss=runs.loss - runs.loss.min() + (np.ptp(runs.loss) or 1))
+    if (runs.parameters * runs.tokens > 0).all():
+        return runs
+    known = (runs[name] for name in (*SIZES, *used) if name in runs)
+    amounts = [column for column in known if not is_label(column) and (column > 0).all()]
+    if not amounts:
+        return runs.take(slice(0))
+    size, tokens = (amounts * 2)[:2]
+    return runs.with_columns(parameters=size, tokens=tokens, flops=size * tokens)
+
+
+def read_planned(source: Any, needs: Sequence[str], names: Mapping[str, str] | None = None) -> Runs:
+    """Runs with no need of a loss, which must state these columns."""
+    sized = len({*SIZES} & {*needs}) > 1
+    runs = load_runs(
+        source, names, need_loss=False, need_sizes=sized, inputs=() if sized else needs
+    )
+    for name in needs:
+        if name not in runs or is_label(runs[name]) or np.isnan(runs[name]).any():
+            raise InputError(f"The law needs a number {name!r} for every run to forecast.")
+    return runs
 
 
 @contextmanager
@@ -81,6 +133,7 @@ def read_beside(
     what: str,
     columns: Mapping[str, str] | None = None,
     where: Conditions = (),
+    needs: Sequence[str] = SIZES,
 ) -> Runs:
     """Runs to forecast or to choose among. They may use the table's column names or the usual."""
     named = dict(columns or {})
@@ -88,14 +141,14 @@ def read_beside(
     sizes = {role: name for role, name in named.items() if role in SIZES}
     for names in (named, sizes | unscored, {"loss": named.get("loss", "")}) if named else ():
         with suppress(InputError):
-            runs = load_runs(source, names, need_loss=False)
+            runs = read_planned(source, needs, names)
             break
     else:
-        runs = load_runs(source, unscored, need_loss=False)
+        runs = read_planned(source, needs, unscored)
     if own := [
         test for test in spelled(where) if re.split("[!<=>]", test)[0].strip() in runs.extra
     ]:
-        runs = load_runs(runs, where=own, need_loss=False)
+        runs = load_runs(runs, where=own, need_loss=False, need_sizes=False)
     check_sizes(table, runs, what)
     return runs
 

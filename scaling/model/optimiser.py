@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError
-from scaling.model.inputs import PROPORTIONS, Axis, usual_size
+from scaling.model.inputs import PROPORTIONS, Axis, setting, usual_size
 from scaling.model.model import Band
-from scaling.runs.table import Array, Runs
+from scaling.runs.table import Array, Runs, is_label
 from scaling.space import Choices, Cost, Space
+from scaling.space.cost import INFERENCE_SHARE
+from scaling.space.space import ANY_SIZE
 from scaling.units import LEVEL, Interval, training_flops
 
 SIZE = "parameters"
@@ -29,16 +31,63 @@ PROFILE = np.sinh(np.linspace(-2.5, 2.5, 41)) / 2
 
 
 @dataclass(frozen=True)
+class Free:
+    """The best run at the same cost without the constraints, and what they lose against it."""
+
+    parameters: float
+    tokens: float
+    loss: float
+    loss_increase: float
+    loss_increase_interval: Interval
+    waste: float
+    """The share of the budget that a free run could save, and still reach the constrained loss."""
+    waste_interval: Interval
+
+
+@dataclass(frozen=True)
 class Optimum:
-    """The best run that some compute can buy."""
+    """The best run that a budget can buy. Its sizes are NaN under a law in compute alone."""
 
     flops: float
+    """To train it and to serve it."""
     parameters: float
     tokens: float
     loss: float
     parameters_interval: Interval
     tokens_interval: Interval
     loss_interval: Interval
+    cost: float
+    """The budget, in its own unit."""
+    training_flops: float
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The best value of each setting that the law uses and, for a number, `NAME_interval`."""
+    flops_interval: Interval | None = None
+    cost_interval: Interval | None = None
+    """These two are for the cheapest run that reaches a loss."""
+    free: Free | None = None
+
+    @classmethod
+    def each(
+        cls, flops: Array, sizes: Band, tokens: Band, loss: Band, cost: Array, training: Array
+    ) -> list[Optimum]:
+        values = np.transpose([flops, sizes.value, tokens.value, loss.value, cost, training])
+        ends = np.transpose([band[1:] for band in (sizes, tokens, loss)], (2, 0, 1))
+        return [
+            cls(c, n, d, loss, tuple(a), tuple(b), tuple(e), cost, own)
+            for (c, n, d, loss, cost, own), (a, b, e) in zip(
+                values.tolist(), ends.tolist(), strict=True
+            )
+        ]
+
+
+def settings_at(bands: Mapping[str, Band], row: int) -> dict[str, Any]:
+    """One row of some settings' bands, as plain values."""
+    found = {}
+    for name, band in bands.items():
+        found[name], *ends = (column.item(row) for column in band)
+        if not is_label(band.value):
+            found[f"{name}_interval"] = tuple(ends)
+    return found
 
 
 class Surface(Protocol):
@@ -86,8 +135,10 @@ class Optimiser:
     def objective(self, runs: Runs) -> Array:
         return self.surface.log_loss(runs) + (self.penalty(runs) if self.penalty else 0)
 
-    def search(self, amounts: ArrayLike, tolerance: float = 1e-3) -> dict[str, Array]:
-        """The best wish for each amount, to within `tolerance` in log size.
+    def search(
+        self, amounts: ArrayLike, tolerance: float = 1e-3, sizes: Array | None = None
+    ) -> dict[str, Array]:
+        """The best wish for each amount, to within `tolerance` in log size; or for given `sizes`.
 
         Each step tries a few moves along every coordinate, then the best of each together.
         """
@@ -95,10 +146,11 @@ class Optimiser:
         axes, each = self.surface.axes, np.arange(len(amounts))
         names = [SIZE, *axes]
         centre = np.zeros((len(names), len(amounts)))
-        centre[0] = np.log(self._usual_sizes(amounts).clip(*self.space.size_range))
+        ends = np.log(self.space.size_range if sizes is None else [sizes, sizes])
+        centre[0] = np.log(self._usual_sizes(amounts)).clip(*ends)
         best, lowest, radius = centre.copy(), np.full(len(amounts), np.inf), np.ones(len(amounts))
         for _ in range(MOST_STEPS):
-            lines = [centre[0] + SIZE_RADIUS * radius * MOVES[:, None]]
+            lines = [(centre[0] + SIZE_RADIUS * radius * MOVES[:, None]).clip(*ends)]
             lines += [
                 _line(axis, at, radius) for axis, at in zip(axes.values(), centre[1:], strict=True)
             ]
@@ -129,40 +181,103 @@ class Optimiser:
         if self.space.finals:
             finals = self.space.final_table
             return finals.take(np.full(len(amounts), self.objective(finals).argmin()))
-        runs = self.runs(self.search(amounts, tolerance), amounts)
-        if (self._overrun(runs, amounts) > 0.01).any():
-            raise InputError("No run that keeps to the constraints fits within that budget.")
-        return runs
+        return self._affordable(self.search(amounts, tolerance), amounts)
+
+    def polished(self, wishes: Wishes, amounts: Array) -> dict[str, Array]:
+        """The same wishes, with each size at the bottom of a parabola where that is better."""
+
+        def values(sizes: Array) -> Array:
+            tiled = {name: np.tile(wish, len(sizes)) for name, wish in wishes.items()}
+            found = self._values(tiled | {SIZE: sizes.ravel()}, np.tile(amounts, len(sizes)))
+            return found.reshape(sizes.shape)
+
+        steps = np.array([-1e-3, 0, 1e-3])
+        around = values(wishes[SIZE] + steps[:, None])
+        sizes = wishes[SIZE] + _lowest(steps, around.T)
+        return {**wishes, SIZE: np.where(values(sizes[None])[0] < around[1], sizes, wishes[SIZE])}
+
+    def losses(self, amounts: Array) -> Band:
+        """The lowest loss that each amount buys, which is infinite if no allowed run fits."""
+        runs = self.runs(self.search(amounts), amounts)
+        dear = self._overrun(runs, amounts) > 1e-9
+        return Band(*np.where(dear, np.inf, self.surface.forecast(runs)))
 
     def size_band(self, amounts: ArrayLike, seed: int = 0) -> tuple[Runs, Band]:
         """The best runs, and where the best size lies on the surfaces that the table allows."""
         amounts = np.atleast_1d(np.asarray(amounts, dtype=float))
-        wishes, ends = self.search(amounts), []
-        for row, amount in enumerate(amounts):
-            line = {name: np.full(len(PROFILE), wish[row]) for name, wish in wishes.items()}
-            runs = self.runs(line | {SIZE: line[SIZE] + PROFILE}, amount)
-            drawn = self.surface.draws(runs, np.random.default_rng(seed))
-            places = _lowest(np.log(runs.parameters), drawn + 1e3 * self._overrun(runs, amount))
-            ends.append(np.exp(np.quantile(places, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])))
-        runs, (low, high) = self.runs(wishes, amounts), np.transpose(ends)
-        size = runs.parameters
-        return runs, Band(size, np.minimum(low, size), np.maximum(high, size))
+        wishes = self.search(amounts)
+        return self.runs(wishes, amounts), self._bands(wishes, amounts, [SIZE], seed)[SIZE]
 
     def optima(self, amounts: ArrayLike, seed: int = 0) -> list[Optimum]:
-        runs, sizes = self.size_band(amounts, seed)
-        columns = runs.flops, runs.tokens, *sizes, *self.surface.forecast(runs)
-        return [
-            Optimum(
-                flops,
-                size,
-                tokens,
-                loss,
-                (low, high),
-                (size * tokens / high, size * tokens / low),
-                (least, most),
-            )
-            for flops, tokens, size, low, high, loss, least, most in np.transpose(columns).tolist()
-        ]
+        amounts = np.atleast_1d(np.asarray(amounts, dtype=float))
+        wishes = self.polished(self.search(amounts), amounts)
+        runs = self._affordable(wishes, amounts)
+        bands = self._bands(wishes, amounts, [SIZE, *self.surface.axes], seed)
+        sizes = bands.pop(SIZE)
+        ends = [self.runs(wishes | {SIZE: np.log(end)}, amounts).tokens for end in sizes[1:]]
+        tokens = Band(runs.tokens, *np.sort([runs.tokens, *ends], axis=0)[::2])
+        served = training_flops(runs.parameters, INFERENCE_SHARE * self.cost.inference_tokens)
+        loss = self.surface.forecast(runs)
+        found = Optimum.each(runs.flops + served, sizes, tokens, loss, amounts, runs.flops)
+        return [replace(best, settings=settings_at(bands, row)) for row, best in enumerate(found)]
+
+    def tune(self, runs: Runs, sample: Array, near: Array, seed: int = 0) -> dict[str, Band]:
+        """The best settings for given sizes and tokens.
+
+        Only the rows in `sample` are searched, and each row takes the offsets of the one `near` it.
+        """
+        space = replace(self.unshaped().space, parameters=ANY_SIZE, tokens=Space.tokens)
+        plain = Optimiser(self.surface, space)
+        flops = training_flops(runs.parameters, runs.tokens)
+        wishes = plain.search(flops[sample], 0.01, runs.parameters[sample])
+        each = {name: wish[near] for name, wish in wishes.items()} | {SIZE: np.log(runs.parameters)}
+        best, found = plain.runs(each, flops), {}
+        for name, band in plain._bands(wishes, flops[sample], self.surface.axes, seed).items():
+            axis, value = self.surface.axes[name], setting(best, name)
+            ends = [value, value]
+            if not len(axis.choices):
+                places = (
+                    axis.place(value)
+                    + (axis.place(np.array(band[1:])) - axis.place(band[0]))[:, near]
+                )
+                ends = list(axis.allowed.snap(axis.value(places)))
+                ends = [np.minimum(ends[0], value), np.maximum(ends[1], value)]
+            found[name] = Band(value, *ends)
+        return found
+
+    def _bands(
+        self, wishes: Wishes, amounts: Array, names: Iterable[str], seed: int
+    ) -> dict[str, Band]:
+        """Where the best value of each coordinate lies, on the surfaces that the table allows."""
+        best, found = self.runs(wishes, amounts), {}
+        for name in names:
+            axis, value = self.surface.axes.get(name), setting(best, name)
+            if axis and len(axis.choices):
+                found[name] = Band(value, value, value)
+                continue
+            steps = PROFILE[::2] * axis.stride if axis else PROFILE
+            line = {each: np.repeat(wish, len(steps)) for each, wish in wishes.items()}
+            line[name] += np.tile(steps, len(amounts))
+            tried, ends = self.runs(line, spent := np.repeat(amounts, len(steps))), []
+            places = axis.place(setting(tried, name)) if axis else np.log(tried.parameters)
+            dear = 1e3 * self._overrun(tried, spent)
+            for rows in np.arange(len(tried)).reshape(len(amounts), -1):
+                rows = rows[np.unique(places[rows], return_index=True)[1]]
+                drawn = self.surface.draws(tried.take(rows), np.random.default_rng(seed))
+                lowest = np.sort(_lowest(places[rows], drawn + dear[rows]))
+                tail = round((1 - LEVEL) / 2 * (len(lowest) - 1))
+                ends.append(lowest[[tail, -1 - tail]])
+            low, high = (axis.value if axis else np.exp)(np.transpose(ends))
+            if axis:
+                low, high = map(self.space.dimensions.get(name, axis.allowed).snap, (low, high))
+            found[name] = Band(value, np.minimum(low, value), np.maximum(high, value))
+        return found
+
+    def _affordable(self, wishes: Wishes, amounts: Array) -> Runs:
+        runs = self.runs(wishes, amounts)
+        if (self._overrun(runs, amounts) > 0.01).any():
+            raise InputError("No run that keeps to the constraints fits within that budget.")
+        return runs
 
     def _values(self, wishes: Wishes, amounts: Array) -> Array:
         runs = self.runs(wishes, amounts)

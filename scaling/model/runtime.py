@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from scaling.errors import InputError
 from scaling.laws.expression import Expression
 from scaling.laws.law import Law, Prior
 from scaling.model.inputs import setting, width
@@ -17,6 +18,7 @@ from scaling.model.posterior import Belief, Columns, Member, Misfit, Posterior
 from scaling.runs.record import Run, Status
 from scaling.runs.table import Array, Runs
 from scaling.space import Cost, Space
+from scaling.space.cost import INFERENCE_SHARE
 from scaling.units import transformer_parameters
 
 FINAL_SIGMAS = 2.4
@@ -24,6 +26,7 @@ FINAL_SIGMAS = 2.4
 AMPLITUDES = {"shape": 0.04, "length": 0.01, "noise": 0.03}
 """First guesses at the misfits of log runtime, which the runs soon replace."""
 USUAL_WIDTH, USUAL_BATCH = 512, 64
+FEWEST_TIMED, MOST_TIMED = 3, 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,11 @@ class Runtime(Cost):
         timed = [r for r in runs if r.seconds and r.status in (Status.COMPLETED, Status.TIMEOUT)]
         table = Runs.from_configs([run.config for run in timed])
         y, doubt = np.array([_full_runtime(run) for run in timed]).T
+        return cls.fitted(table, y, doubt, space)
+
+    @classmethod
+    def fitted(cls, table: Runs, y: Array, doubt: Array | float, space: Space) -> Runtime:
+        """To log seconds `y`, of which each has a known extra error."""
         largest = int(table.flops.argmax())
         priors = {
             "per_parameter": (
@@ -75,6 +83,36 @@ class Runtime(Cost):
         else:
             slow = posterior.mean(x)
         return tokens(amount * np.exp(-slow) * (fixed + x["tokens"] * per_token))
+
+
+@dataclass(frozen=True, eq=False)
+class Timed(Cost):
+    """GPU time by a table's own runtimes, in units of so many seconds. Serving is as fast."""
+
+    runtime: Runtime = field(kw_only=True)
+    seconds: float = field(kw_only=True)
+
+    @classmethod
+    def of_table(cls, table: Runs, space: Space, served: float, seconds: float) -> Timed:
+        """A run's time counts once for each of its devices."""
+        counts = (table[n] for n, role in table.aliases.items() if role == "devices" and n in table)
+        time = setting(table, "seconds") * np.nan_to_num(next(counts, 1.0), nan=1.0)
+        if len(rows := np.flatnonzero(time > 0)) < FEWEST_TIMED:
+            raise InputError(
+                f"A budget in GPU hours or money needs --throughput, or a column of runtimes in "
+                f"seconds for at least {FEWEST_TIMED} runs."
+            )
+        rows = rows[np.argsort(time[rows], kind="stable")][:: -1 - len(rows) // MOST_TIMED]
+        runtime = Runtime.fitted(table.take(rows), np.log(time[rows]), 0.0, space)
+        return cls(served, runtime=runtime, seconds=seconds)
+
+    def of(self, runs: Runs) -> Array:
+        tokens = runs.tokens + INFERENCE_SHARE * self.inference_tokens
+        return self.runtime.of(replace(runs, tokens=tokens)) / self.seconds
+
+    def tokens(self, runs: Runs, amount: Array | float, final: bool = False) -> Array:
+        bought = self.runtime.tokens(runs, amount * self.seconds)
+        return np.maximum(bought - INFERENCE_SHARE * self.inference_tokens, 1.0)
 
 
 def _full_runtime(run: Run) -> tuple[float, float]:

@@ -1,31 +1,48 @@
 """A fit as plain data, for JSON and reports."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaling.model.estimates import ProfileEstimate
+from scaling.errors import InputError
+from scaling.model.estimates import ProfileSurface
 from scaling.model.fitting import Fit
 from scaling.model.grouped import Fits
 from scaling.model.groups import split_by
 from scaling.model.held_out import Forecast, score_held_out
+from scaling.model.optimiser import Optimum, settings_at
+from scaling.model.threads import one_thread
 from scaling.model.words import reading_json
 from scaling.runs.places import listed
 from scaling.runs.table import Runs
 
 MOST_LEVELS = 24
 DEFAULT_REACHES = 10, 100, 1000
-"""With no compute asked for, optima are given at these multiples of the largest run's decade."""
+"""With no budget asked for, optima are given at these multiples of the largest run's decade."""
 
 
-def default_targets(runs: Runs) -> list[float]:
-    decade = 10.0 ** round(np.log10(runs.flops.max()))
-    return [decade * reach for reach in DEFAULT_REACHES]
+class Targets(NamedTuple):
+    """Budgets to spend, and losses to reach."""
+
+    amounts: Sequence[float] = ()
+    losses: Sequence[float] = ()
+
+    def or_usual(self, *fits: Fit) -> "Targets":
+        if self.amounts or self.losses or not all(fit.answers.budgeted for fit in fits):
+            return self
+        decade = 10.0 ** round(math.log10(max(fit.answers.top for fit in fits)))
+        return Targets([decade * reach for reach in DEFAULT_REACHES])
+
+    def optima(self, fit: Fit, priced: bool = True) -> list[Optimum]:
+        found = fit.answers.optima(self.amounts, priced) if self.amounts else []
+        return found + [fit.answers.for_loss(loss, priced) for loss in self.losses]
 
 
-def summarise_groups(fits: Fits, targets: Sequence[float], wanted: Runs | None) -> dict[str, Any]:
+def summarise_groups(fits: Fits, targets: Targets, wanted: Runs | None) -> dict[str, Any]:
     """Each group's summary. A row of `wanted` goes to the group that it names, or else to all."""
     rows = split_by(wanted, fits.by) if wanted is not None and fits.by in wanted else None
     groups, scored = {}, []
@@ -51,34 +68,38 @@ def summarise_groups(fits: Fits, targets: Sequence[float], wanted: Runs | None) 
     }
 
 
-def summarise(fit: Fit, targets: Sequence[float], wanted: Runs | None = None) -> dict[str, Any]:
+def summarise(fit: Fit, targets: Targets, wanted: Runs | None = None) -> dict[str, Any]:
     """The optima at `targets`, forecasts of the runs in `wanted`, and the diagnostics."""
     return _summarise(fit, targets, wanted)[0]
 
 
+@one_thread
 def _summarise(
-    fit: Fit, targets: Sequence[float], wanted: Runs | None
+    fit: Fit, targets: Targets, wanted: Runs | None
 ) -> tuple[dict[str, Any], list[Forecast]]:
     asked = [(wanted, fit.forecast(wanted))] if wanted else []
-    forecasts = np.transpose(asked[0][1]).tolist() if asked else []
     score = score_held_out(unseen := fit.unseen(*asked))
-    answer = _answer(fit, targets)
-    for best in answer["optima"]:
-        best.update(_best_settings(fit, best["parameters"], best["tokens"]))
+    optima, others = targets.optima(fit), {}
+    for law, other in fit.others.items():
+        with suppress(InputError):  # It may never reach the loss.
+            others[law] = _answer(other, targets.optima(other, priced=False))
     return {
         "runs": len(fit.runs),
-        **reading_json(fit.runs, fit.warnings(*targets)),
+        **reading_json(fit.runs, fit.warnings(*optima)),
         "held_out": score and asdict(score),
         "method": fit.law,
         "description": describe(fit),
-        **answer,
+        "formula": fit.core.text,
+        "inputs": list(fit.inputs),
+        "question": asdict(fit.question),
+        **_answer(fit, optima),
         "at_bounds": fit.at_bounds,
-        "standard_errors": fit.standard_errors,
-        "forecasts": [{"loss": loss, "loss_interval": ends} for loss, *ends in forecasts],
+        "standard_errors": _strict(fit.standard_errors),
+        "forecasts": _forecasts(fit, *asked[0]) if asked else [],
         "minima": [asdict(point) for point in fit.minima] if fit.law == "isoflop" else [],
-        "members": _members(fit),
+        "members": fit.core.members,
         "diagnostics": _diagnostics(fit),
-        "others": {law: _answer(other, targets) for law, other in fit.others.items()},
+        "others": others,
         "settings": {name: asdict(law) for name, law in fit.settings.items()},
     }, unseen
 
@@ -88,45 +109,71 @@ def describe(fit: Fit) -> str:
     if fit.law == "isoflop":
         edges = sum(point.at_edge for point in fit.minima)
         left_out = f", leaving out {edges} at an edge" if edges else ""
-        return f"Laws through the {fit.minimum} minima of {len(fit.minima)} profiles{left_out}."
-    additive = "the additive law E + A/N^alpha + B/D^beta"
-    if fit.law == "chinchilla":
-        return f"Fitted {additive}, as Hoffmann et al. 2022 do."
-    coupled = (
-        "coupled laws E + ((A/N^alpha)^(1/k) + (B/D^beta)^(1/k))^k, "
-        "weighted toward the largest well-sized runs"
-    )
-    share, outliers = fit.blend.shares[-1], fit.blend.outliers
-    chosen = f"an average of {additive} ({share:.0%}) and {coupled}"
-    chosen = additive if share > 0.995 else coupled if share < 0.005 else chosen
-    return f"Chose {chosen}." + (
-        f" Runs too far off the law to count: {outliers}." if outliers else ""
-    )
+        minima = f"{fit.method.minimum} minima of {len(fit.minima)} profiles"
+        return f"Laws through the {minima}{left_out}."
+    if fit.law == "auto":
+        shares = [f"{one['name']} {one['share']:.0%}" for one in fit.core.members]
+        return f"Chose among laws in {listed(fit.inputs, 12)} by evidence: {', '.join(shares)}."
+    whose = {
+        "chinchilla": "the additive law of Hoffmann et al. 2022",
+        "repeated": "the repeated-data law of Muennighoff et al. 2023",
+    }
+    pinned = f", with {listed(list(fit.method.pins), 12)} pinned" if fit.method.pins else ""
+    return f"Fitted {whose.get(fit.law, 'your law')}{pinned}."
 
 
-def _answer(fit: Fit, targets: Sequence[float]) -> dict[str, Any]:
+def optimum_json(best: Optimum) -> dict[str, Any]:
+    """Flat, without what was not asked for, and with None for a size that the law lacks."""
+    found = {name: value for name, value in asdict(best).items() if value is not None}
+    settings = found.pop("settings")
+    return _strict(found | {name: v for name, v in settings.items() if name not in found})
+
+
+def _strict(values: dict[str, Any]) -> dict[str, Any]:
+    def finite(value: Any) -> bool:
+        return not isinstance(value, float | tuple) or bool(np.isfinite(value).all())
+
+    return {name: value if finite(value) else None for name, value in values.items()}
+
+
+def _answer(fit: Fit, optima: list[Optimum]) -> dict[str, Any]:
+    rows = [optimum_json(best) for best in optima]
+    for row, best in zip(rows, optima if fit.answers.sized else (), strict=False):
+        row["determined"] = fit.answers.determines(best)
+    sizes = [(best.parameters, best.tokens, best.training_flops) for best in optima]
+    runs = Runs.of(dict(zip(("parameters", "tokens", "flops"), np.transpose(sizes), strict=False)))
+    if rows:
+        rows = _completed(fit, runs, rows)
     return {
         "law": fit.constants,
-        "objective": fit.objective,
-        "exponent": fit.exponent,
-        "optima": [asdict(fit.optimum(flops)) for flops in targets],
+        **_strict({"objective": fit.objective, "exponent": fit.exponent}),
+        "optima": rows,
         "backtest": asdict(fit.backtest) if fit.backtest else None,
     }
 
 
-def _best_settings(fit: Fit, parameters: float, tokens: float) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, law in fit.settings.items():
-        found[name] = law(parameters, tokens)
-        found[f"{name}_interval"] = law.interval(parameters, tokens)
-    return found
+def _forecasts(fit: Fit, runs: Runs, band: tuple[Any, Any, Any]) -> list[dict[str, Any]]:
+    if not np.isfinite(band).all():
+        raise InputError(f"The law gives no loss for {runs.locate(~np.isfinite(band).all(0))}.")
+    tuned = fit.answers.tune(runs)
+    rows = [
+        {"loss": loss, "loss_interval": ends, **settings_at(tuned, row)}
+        for row, (loss, *ends) in enumerate(np.transpose(band).tolist())
+    ]
+    return _completed(fit, runs, rows)
 
 
-def _members(fit: Fit) -> list[dict[str, float]]:
-    if isinstance(law := fit.estimate, ProfileEstimate):
-        return []
-    columns = {"share": law.shares, **law.members.constants()}
-    return [{name: float(v[i]) for name, v in columns.items()} for i in range(len(law.shares))]
+def _completed(fit: Fit, runs: Runs, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """With the printed formula's own loss, and Step Law's settings where the law has none."""
+    if fit.core.law and not fit.core.whole:
+        for row, loss in zip(rows, fit.core(runs).tolist(), strict=True):
+            row |= _strict({"law_loss": loss, "correction": row["loss"] - loss})
+    for name, rule in fit.settings.items():
+        if name not in (*fit.surface.axes, *fit.question.columns) and fit.answers.sized:
+            sizes = zip(rows, runs.parameters.tolist(), runs.tokens.tolist(), strict=True)
+            for row, *size in sizes:
+                row |= {name: rule(*size), f"{name}_interval": rule.interval(*size)}
+    return rows
 
 
 def _diagnostics(fit: Fit) -> dict[str, Any]:
@@ -139,13 +186,13 @@ def _diagnostics(fit: Fit) -> dict[str, Any]:
     found: dict[str, Any] = {"mse": fit.mse, "r2": fit.r2}
     found["residuals"] = [
         {
-            "flops": float(np.median(flops[rows])),
+            fit.scale or "scale": float(np.median(flops[rows])),
             "points": int(rows.sum()),
             "mean": float(residuals[rows].mean()),
         }
         for rows in (groups == group for group in np.unique(groups))
     ]
-    if isinstance(fit.estimate, ProfileEstimate):
-        law = fit.estimate.sizes
+    if isinstance(fit.surface, ProfileSurface):
+        law = fit.surface.sizes
         found["parameters"] = {"mse": law.mse, "r2": law.r2, "residuals": law.residuals.tolist()}
     return found

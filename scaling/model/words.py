@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
+
+from scaling.units import format_count
 
 if TYPE_CHECKING:
     from scaling.model.held_out import HeldOut
+    from scaling.model.question import Question
     from scaling.runs.table import Runs
 
 
@@ -32,6 +35,21 @@ def describe_held_out(score: HeldOut | None) -> list[str]:
         f"Held out {score.runs:,} run{'s' * (score.runs > 1)}: mean error {score.error:.2%}{r2}, "
         f"and {score.coverage:.0%} inside their intervals."
     ]
+
+
+def describe_free(free: Mapping[str, Any], question: Question, cost: float) -> str:
+    """What the constraints cost, from the fields of a `Free`."""
+    at = f"At {question.format(cost)} ({question.heading})"
+    if free["waste"] < 5e-4:
+        return f"{at} the constraints cost nothing."
+    return (
+        f"{at} the constraints add {free['loss_increase']:.4f} to the loss "
+        + "({:.4f} to {:.4f}), ".format(*free["loss_increase_interval"])
+        + f"which is {free['waste']:.1%} of the budget "
+        + "({:.1%} to {:.1%}). ".format(*free["waste_interval"])
+        + f"Without them, {format_count(free['parameters'])} parameters on "
+        f"{format_count(free['tokens'])} tokens reach {free['loss']:.4f}."
+    )
 
 
 def reading_json(runs: Runs, warnings: Iterable[str]) -> dict[str, Any]:

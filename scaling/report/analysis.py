@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import get_args
 
 import numpy as np
 
-from scaling.errors import NotIdentifiedError
-from scaling.laws.screen import FEWEST_RUNS
-from scaling.model.backtest import Backtest, score, split
-from scaling.model.fitting import LawName, fit
+from scaling.model.backtest import Backtest
+from scaling.model.checks import is_determined
+from scaling.model.fitting import Fit
 from scaling.model.inputs import setting
+from scaling.model.method import USUAL
 from scaling.model.model import Model
 from scaling.model.optimiser import SIZE, Optimum
+from scaling.model.question import Question
 from scaling.report.plots import Mark, Subject
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.decision import Decision
@@ -26,8 +25,6 @@ from scaling.units import Interval, Z
 LABELS = WORDS | {"aspect": "width over depth"}
 SATURATED = "near the ceiling"
 SAFE = 0.05
-VAGUE = 100.0
-"""A method whose interval for the size spans more than this factor has given no answer."""
 FLAT = 0.05
 """Choices that waste less than this are about as good as the best."""
 
@@ -84,13 +81,12 @@ class Analysis:
         return np.exp(self.model.log_loss(self.subject.runs))
 
     @cached_property
+    def fit(self) -> Fit:
+        return self.state.fit or Fit(self.state.table, declared=self.state.space)
+
+    @property
     def backtest(self) -> Backtest | None:
-        small, large = split(self.subject.runs)
-        if len(small) < FEWEST_RUNS:
-            return None
-        settings = {name: axis.allowed for name, axis in self.model.axes.items()}
-        earlier = Model(small, self.state.space, settings)
-        return score(small, large, earlier.forecast(large))
+        return self.fit.backtest
 
     @cached_property
     def alternatives(self) -> dict[str, Optimum | None]:
@@ -98,14 +94,12 @@ class Analysis:
         found: dict[str, Optimum | None] = {}
         if not self.is_own:
             found["the joint model of adaptive"] = self.optimum(self.state.target)
-        table = self.state.table  # It has passed the checks already.
-        for law in get_args(LawName):
-            found[f"fit --law {law}"] = None
-            with suppress(NotIdentifiedError):
-                fitted = fit(table, law=law, checkpoints="all", pool=table.extra)
-                best = fitted.optimum(self.answer.config.flops)
-                low, high = best.parameters_interval
-                found[f"fit --law {law}"] = best if high < VAGUE * low else None
+        for law in USUAL[1:]:
+            other = self.fit.others.get(law)
+            best = other and other.optimum(self.answer.config.flops, **vars(Question()))
+            found[f"fit --law {law}"] = (
+                best if best and is_determined(best.parameters_interval) else None
+            )
         return found
 
     @cached_property

@@ -8,40 +8,71 @@ from matplotlib.figure import Figure
 
 from scaling.laws.isoflop import profiles
 from scaling.laws.power import FloorLaw
-from scaling.model.estimates import ProfileEstimate, tokens_for
+from scaling.model.estimates import ProfileSurface
 from scaling.model.fitting import Fit
+from scaling.model.optimiser import SIZE, Optimum
+from scaling.model.question import Question
 from scaling.report import plots
 from scaling.report.plots import MOST_POINTS, Mark, Subject
 from scaling.report.style import BLUE, GREEN, INK, RAMP, VERMILION, log_axes, panel
+from scaling.runs.table import Array
 from scaling.units import format_count, format_flops
 
 TEXTBOOK_HORIZON = 1e24
 MOST_PROFILES = 10
 
 
-def fit_plots(fit: Fit, targets: Sequence[float]) -> Iterator[tuple[str, Figure]]:
-    """Out to the largest target and, for `isoflop`, to at least the textbook's 1e24 FLOPs."""
-    law = fit.estimate
-    textbook = isinstance(law, ProfileEstimate)
-    top = fit.optimum(max(targets))
+def fit_plots(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str, Figure]]:
+    """Out to the largest optimum and, for `isoflop`, to at least the textbook's 1e24 FLOPs."""
+    if not fit.answers.sized or (fit.runs.loss <= 0).any():
+        yield from _along_one_scale(fit, optima)
+        return
+    law = fit.surface
+    textbook, top = isinstance(law, ProfileSurface), max(optima, key=lambda best: best.flops)
+
+    def profile(sizes: Array, flops: float) -> Array:
+        return law.forecast(plain.answers.free.runs({SIZE: np.log(sizes)}, flops)).value
+
+    # The curves are of training alone, with no constraint. The mark is the run that was asked for.
+    plain = fit.asking(**vars(Question()))
     subject = Subject(
         fit.runs,
         fit.runs.flops,
-        lambda sizes, flops: law.loss(sizes, tokens_for(np.full(len(sizes), flops), sizes)),
-        fit.optimum,
-        max(top.flops, TEXTBOOK_HORIZON if textbook else 0),
-        marks=[Mark("target", top.flops, top.parameters, top.tokens, top.loss)],
+        profile,
+        lambda flops: plain.answers.optima([flops])[0],
+        max(top.training_flops, TEXTBOOK_HORIZON if textbook else 0),
+        marks=[Mark("target", top.training_flops, top.parameters, top.tokens, top.loss)],
         minima=fit.minima if textbook else (),
     )
     yield from plots.frontiers(subject)
     yield "residuals", plots.residuals(subject, *fit.fitted)
-    if not isinstance(law, ProfileEstimate):
+    if not isinstance(law, ProfileSurface):
         yield "profiles", plots.profiles(subject)
         yield "contours", plots.contours(subject)
         return
     yield "profiles", _measured_profiles(fit)
     if isinstance(law.losses, FloorLaw):
         yield "floor", _above_floor(law.losses, subject)
+
+
+def _along_one_scale(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str, Figure]]:
+    """For a law with no best size: its loss beside the runs', and on to any budget."""
+    along, actual, fitted = (part[:: 1 + len(part) // MOST_POINTS] for part in fit.fitted)
+    figure, axes = panel("Loss", fit.scale, "Loss")
+    axes.plot(along, actual, "o", color=GREEN, ms=4, label="runs")
+    axes.plot(along, fitted, "x", color=BLUE, ms=4, label="law")
+    if optima:
+        flops = np.geomspace(along.min(), max(best.flops for best in optima), 20)
+        loss, low, high = fit.frontier(flops, **vars(Question())).loss
+        axes.plot(flops, loss, color=BLUE, label="best loss, with 90% band")
+        axes.fill_between(flops, low, high, color=BLUE, alpha=0.18, lw=0)
+    log_axes(axes, format_flops)
+    yield "loss", figure
+    figure, axes = panel("Residuals", fit.scale, "Actual less fitted loss")
+    axes.axhline(0, color=INK, lw=0.8)
+    axes.plot(along, actual - fitted, "o", color=BLUE, ms=3, alpha=0.7)
+    log_axes(axes, format_flops)
+    yield "residuals", figure
 
 
 def _measured_profiles(fit: Fit) -> Figure:

@@ -29,7 +29,7 @@ def write_records(runs: Sequence[Run], file: TextIO, format: Literal["csv", "jso
         file.write(json.dumps({"runs": rows}, indent=2, allow_nan=False) + "\n")
     else:
         own = sorted({name for run in runs for name in run.config.settings})
-        _write_csv((*FIELDS, *own, *RESULT_COLUMNS), rows, file)
+        write_csv((*FIELDS, *own, *RESULT_COLUMNS), rows, file)
 
 
 def write_configs(configs: Sequence[Config | Mapping[str, Any]], file: TextIO) -> None:
@@ -37,10 +37,10 @@ def write_configs(configs: Sequence[Config | Mapping[str, Any]], file: TextIO) -
     rows = [each.values() if isinstance(each, Config) else each for each in configs]
     own = [name for name in FIELDS[3:] if any(row.get(name) is not None for row in rows)]
     others = dict.fromkeys(name for row in rows for name in row if name not in (*FIELDS, "loss"))
-    _write_csv([*FIELDS[:3], *own, *others, "loss"], rows, file)
+    write_csv([*FIELDS[:3], *own, *others, "loss"], rows, file)
 
 
-def _write_csv(names: Sequence[str], rows: Iterable[Mapping[str, Any]], file: TextIO) -> None:
+def write_csv(names: Sequence[str], rows: Iterable[Mapping[str, Any]], file: TextIO) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(map(_cell, names))
     writer.writerows([_cell(row.get(name)) for name in names] for row in rows)

@@ -1,25 +1,12 @@
 """The ranges of the two APIs, shared by their clients and the simulator."""
 
-from collections.abc import Iterable
-
-import numpy as np
-
 from scaling.runs.record import Config
-from scaling.runs.table import COUNTS, Runs
-from scaling.space import Space, infer_space
+from scaling.space import Space
+from scaling.space.infer import FLOPS_SPACE as FLOPS_SPACE
 from scaling.units import tokens_for, transformer_parameters
 
 FLOPS_BUDGET = 2e18
 FLOPS_TARGET = 1e19
-FLOPS_SPACE = Space(
-    widths=tuple(range(64, 1025)),
-    layers=tuple(range(2, 25)),
-    heads=tuple(range(2, 17)),
-    batch_sizes=(128, 256),
-    learning_rates=(1e-4, 1e-3),
-    flops_levels=(*(float(k * 10**e) for e in range(13, 18) for k in (1, 3, 6)), 1e18),
-    vocab_size=32_000,
-)
 
 QUEUE_BUDGET = 43_200.0
 QUEUE_TARGET = 48 * 3600.0
@@ -56,17 +43,3 @@ def flops_config(
     tokens = tokens_for(train_flops, size) if size else 0.0
     shape = d_model, num_layers, num_heads
     return Config(size, tokens, float(train_flops), *shape, batch_size, float(learning_rate))
-
-
-def from_flops_api(table: Runs) -> bool:
-    """Whether the FLOPs API sells every run of a table."""
-    if not len(table) or any(name not in table for name in COUNTS):
-        return False
-    return bool((FLOPS_SPACE.allows(table) & np.isin(table.flops, FLOPS_SPACE.flops_levels)).all())
-
-
-def table_space(table: Runs, *, shaped: bool = False, settings: Iterable[str] = ()) -> Space:
-    """The FLOPs API's space for its own replies, and otherwise the one that the table implies."""
-    if from_flops_api(table):
-        return FLOPS_SPACE
-    return infer_space(table, shaped=shaped, settings=settings)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from scaling.runs.table import Array, Runs, is_label
+from scaling.runs.table import COUNTS, Array, Runs, is_label
 from scaling.space.dimensions import Choices, Dimension, Range
 from scaling.space.space import RESERVED, Space
 
@@ -21,6 +21,16 @@ ANY_SHAPE = Space(
     layers=(*range(1, 64), *range(64, 513, 4)),
     heads=(1, *range(2, 16, 2), *range(16, 64, 4), *range(64, 513, 8)),
 )
+FLOPS_SPACE = Space(
+    widths=tuple(range(64, 1025)),
+    layers=tuple(range(2, 25)),
+    heads=tuple(range(2, 17)),
+    batch_sizes=(128, 256),
+    learning_rates=(1e-4, 1e-3),
+    flops_levels=(*(float(k * 10**e) for e in range(13, 18) for k in (1, 3, 6)), 1e18),
+    vocab_size=32_000,
+)
+"""What the FLOPs API sells."""
 BEYOND = 2.0
 """Rates and batches may be suggested up to this factor outside those that were tried."""
 
@@ -44,6 +54,20 @@ def infer_space(table: Runs, *, shaped: bool = False, settings: Iterable[str] = 
         seq_len=int(lengths[-1]) if len(lengths) else Space.seq_len,
         settings={name: tried for name in own if (tried := _tried(table.extra[name]))},
     )
+
+
+def from_flops_api(table: Runs) -> bool:
+    """Whether the FLOPs API sells every run of a table."""
+    if not len(table) or any(name not in table for name in COUNTS):
+        return False
+    return bool((FLOPS_SPACE.allows(table) & np.isin(table.flops, FLOPS_SPACE.flops_levels)).all())
+
+
+def table_space(table: Runs, *, shaped: bool = False, settings: Iterable[str] = ()) -> Space:
+    """The FLOPs API's space for its own replies, and otherwise the one that the table implies."""
+    if from_flops_api(table):
+        return FLOPS_SPACE
+    return infer_space(table, shaped=shaped, settings=settings)
 
 
 def _tried(column: NDArray[Any]) -> Dimension | None:

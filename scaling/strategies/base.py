@@ -1,10 +1,12 @@
 """What a strategy sees, and what it returns. Strategies do no I/O and keep no state."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from scaling.runs.record import Config, Run
 from scaling.runs.table import Array, Runs
 from scaling.space import Space
 from scaling.units import Interval
+
+if TYPE_CHECKING:
+    from scaling.model.fitting import Fit
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class State:
     """Completed runs from a user's table."""
     left_out: Mapping[str, int] = field(default_factory=dict, repr=False)
     """How many runs on the key cannot be compared with these, by reason."""
+    fit: Fit | None = field(default=None, repr=False, compare=False)
+    """The law that the user chose for these runs, and what they ask about the big run."""
 
     @property
     def round(self) -> int:

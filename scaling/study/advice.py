@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from scaling.errors import InputError, NotIdentifiedError, ScalingError
-from scaling.model.checks import LARGEST_COUNT, check_target, doubts
-from scaling.model.fitting import fit
-from scaling.model.held_out import score_held_out
+from scaling.errors import InputError, ScalingError
+from scaling.model.checks import LARGEST_COUNT, check_target
+from scaling.model.fitting import Fit
 from scaling.model.intake import Table, explaining, only_path, read_beside, read_table
 from scaling.model.words import describe_set_aside
 from scaling.runs.record import FIELDS as CONFIG_FIELDS
@@ -21,7 +19,8 @@ from scaling.runs.table import Runs
 from scaling.runs.where import Conditions, spelled
 from scaling.services.base import Oracle, Truth
 from scaling.services.open import is_url, open_service
-from scaling.services.space import FLOPS_SPACE, FLOPS_TARGET, table_space
+from scaling.services.space import FLOPS_SPACE, FLOPS_TARGET
+from scaling.space.infer import table_space
 from scaling.strategies.adaptive import Adaptive
 from scaling.strategies.base import Proposal, State, Strategy
 from scaling.strategies.registry import DEFAULT_STRATEGY, load_strategy, strategy_name
@@ -92,13 +91,9 @@ def predict(
 
 def _judged(result: Result, test: Runs) -> Result:
     """A table's answer, with the doubts about it and its score on the test rows."""
-    answer, table, backtest = result.recommendation, result.state.table, None
-    with suppress(NotIdentifiedError):
-        backtest = fit(table, checkpoints="all", pool=table.extra).backtest
-    sizes = [(result.state.target, ends) for ends in [answer.parameters_interval] if ends]
-    forecasts = [(test, answer.model.forecast(test))] if answer.model and len(test) else []
-    warnings = (*table.warnings, *doubts(table, sizes, backtest))
-    return replace(result, warnings=warnings, held_out=score_held_out(forecasts))
+    fitted = Fit(result.state.table, test=test)
+    warnings = fitted.warnings(result.state.target)
+    return replace(result, warnings=tuple(warnings), held_out=fitted.held_out)
 
 
 def suggest(

@@ -61,12 +61,12 @@ def test_units_change_nothing(law, seed, n, d, unit):
 @SURFACE_LAWS
 @given(row=st.integers(0, 35), factor=st.sampled_from([0.01, 0.5, 1.2, 3, 1e6]))
 def test_one_wild_loss_barely_moves_the_fit(law, row, factor):
-    runs, at = table(0.001), np.array([1e21])
-    clean = fit(runs, law=law).estimate
+    runs = table(0.001)
+    clean = fit(runs, law=law, resamples=20).optimum(1e21)
     runs["loss"][row] *= factor
-    moved = fit(runs, law=law).estimate
-    assert moved.size(at) == pytest.approx(clean.size(at), rel=0.1)
-    assert moved.best_loss(at) == pytest.approx(clean.best_loss(at), rel=0.005)
+    moved = fit(runs, law=law, resamples=20).optimum(1e21)
+    assert moved.parameters == pytest.approx(clean.parameters, rel=0.1)
+    assert moved.loss == pytest.approx(clean.loss, rel=0.005)
 
 
 @given(scale=st.integers(10, 10_000))
@@ -103,7 +103,10 @@ def test_badly_tuned_and_diverged_runs_do_not_bend_the_law():
     runs = take(table(), np.repeat(np.arange(36), 4))
     runs["learning_rate"] = ratios * runs["parameters"] ** -0.5 * runs["tokens"] ** 0.1
     runs["loss"] = np.where(ratios > 8, 11, runs["loss"] * (1 + 0.01 * np.log(ratios) ** 2))
-    found = fit(runs)
+    joint = fit(runs)
+    assert joint.runs.set_aside == {"diverged": 36}
+    assert joint.optimum(1e22).loss == pytest.approx(fit(table()).optimum(1e22).loss, rel=0.01)
+    found = fit(runs, law="chinchilla")
     assert found.runs.set_aside == {"diverged": 36, "badly tuned": 72}
     assert found.constants["alpha"] == pytest.approx(0.34)
     assert found.settings["learning_rate"](1e10, 1e10) == pytest.approx(1e-4)
@@ -120,7 +123,6 @@ def test_a_long_table_is_fitted_whole():
     runs["loss"] = runs["loss"] * np.random.default_rng(0).lognormal(0, 0.01, 3600)
     found = fit(runs, law="chinchilla", resamples=50)
     assert abs(found.constants["alpha"] - 0.34) < 3 * found.standard_errors["alpha"] < 0.01
-    assert fit(runs).blend.shares[-1] > 0.5
 
 
 @pytest.mark.parametrize(

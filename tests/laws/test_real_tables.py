@@ -1,12 +1,20 @@
 import numpy as np
 import pytest
 
-from benchmarks.backtest import NINE, table
+from benchmarks import DATA
 from benchmarks.published import comparisons
-from scaling import fit
+from scaling import fit, load_runs
 from scaling.model.backtest import score, split
 
 pytestmark = pytest.mark.usefixtures("data")
+NINE = (
+    *("chinchilla_epoch", "llama3_isoflop", "farseer", "gadre_c4", "gadre_rpj"),
+    *("gemstones_cooldown", "steplaw_extended", "porian_rw_cosine", "porian_rw_tuned"),
+)
+
+
+def table(name):
+    return load_runs(DATA / "tables" / f"{name}.csv")
 
 
 def mean_scores(law, reach):

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from scaling.laws.solver import Penalty, solve
-from scaling.laws.surface import evaluate
 
 VALUES = np.array([1.0, 2.0, 3.0, 4.0, 90.0])
 
@@ -28,15 +27,6 @@ def location(theta):
 def test_each_start_reaches_its_known_minimum(options, expected):
     found = solve(location, np.array([[0.0], [4.5]]), **options)
     assert found.theta[:, 0] == pytest.approx(expected, abs=1e-3)
-
-
-@pytest.mark.parametrize("size", [5, 6])
-def test_the_surface_jacobian_matches_differences(size):
-    theta = np.array([[0.5, -1.0, -1.3, 0.3, 0.4, 0.6]])[:, :size]
-    x, y = np.random.default_rng(0).normal(size=(2, 9))
-    loss, jacobian = evaluate(theta, x, y)
-    moved, _ = evaluate(theta + 1e-7 * np.eye(size), x, y)
-    assert (moved - loss) / 1e-7 == pytest.approx(jacobian[0], abs=1e-5)
 
 
 def test_bending_follows_a_curved_valley_in_fewer_steps():

@@ -140,5 +140,5 @@ def test_profiles_that_miss_their_level_are_still_found():
 
 def test_only_the_law_asked_for_takes_the_resamples():
     fit = scaling.fit(grid(), law="chinchilla", resamples=1000)
-    assert len(fit.estimate.draws.theta) == 1000
-    assert len(fit.others["auto"].estimate.draws.theta) == 200
+    assert len(fit.surface.refits) == 1000
+    assert len(scaling.fit(grid(), resamples=1000).others["chinchilla"].surface.refits) == 200

@@ -13,10 +13,10 @@ import scaling
 from scaling.errors import InputError, InvalidConfigError
 from scaling.runs.record import Config
 from scaling.runs.table import Runs
-from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE, table_space
+from scaling.services.space import FLOPS_SPACE, QUEUE_SPACE
 from scaling.services.trainer.job import ticket_of
 from scaling.space import Choices, Cost, Range, Space, dimension, infer_space
-from scaling.space.infer import ANY_SHAPE
+from scaling.space.infer import ANY_SHAPE, table_space
 from scaling.strategies.notes import edge_notes
 from scaling.study.ledger import read_study
 
