@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError
-from scaling.model.checks import LEFT_TO_PRIORS, check_target, is_determined
+from scaling.model.checks import LEFT_TO_PRIORS, check_budget, check_target, is_determined
 from scaling.model.estimates import LawSurface, ProfileSurface
 from scaling.model.inputs import PROPORTIONS, setting
 from scaling.model.inverse import against_free, cheapest, for_loss
@@ -25,7 +25,6 @@ from scaling.space import Space
 from scaling.space.space import SHAPE, TUNING
 from scaling.units import tokens_for
 
-AMOUNTS = 1e-9, 1e60
 MOST_TUNED = 24
 """Of more planned runs than this, each takes its corrections from the nearest of a sample."""
 
@@ -174,8 +173,8 @@ class Answers:
                 "Use --forecast for the runs that you have in mind."
             )
         at = np.atleast_1d(np.asarray(amounts, dtype=float))
-        if not ((at >= AMOUNTS[0]) & (at <= AMOUNTS[1])).all():
-            raise InputError("A budget must be a positive number, of at most 1e60.")
+        for amount in at.tolist():
+            check_budget(amount)
         return at
 
     @property

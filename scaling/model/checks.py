@@ -103,6 +103,11 @@ def require_runs(runs: Runs, scales: Sequence[str]) -> None:
         raise NotIdentifiedError("Every run has the same loss: check the loss column.")
 
 
+def check_budget(amount: float) -> None:
+    if not 0 < amount <= 1e60:
+        raise InputError(f"A budget must be a positive number, of at most 1e60, not {amount:g}.")
+
+
 def check_target(runs: Runs, flops: float) -> None:
     """Refuse a compute that makes sense only as a count, or with a missing unit."""
     if not len(runs):

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.model.checks import check_target, examine
-from scaling.model.fitting import FLOPS_RANGE
+from scaling.model.checks import check_budget, check_target, examine
 from scaling.model.groups import split_by
 from scaling.model.held_out import HeldOut, score_held_out
 from scaling.model.intake import explaining
@@ -120,7 +119,7 @@ def compare(
     table = load_runs(data, columns, where=where, checkpoints=checkpoints, need_sizes=False)
     table, groups = _grouped(table, by)
     name = _baseline(table, by, list(groups), baseline)
-    targets = _checked(table, at) or default_targets(table)
+    targets = _checked(table, at) or default_targets(table.flops.max())
     bare = replace(table, set_aside={}, set_aside_at={}, warnings=())
     warnings, tests, pairs, refused = [*table.warnings], {}, {}, {}
     held = table.held_out > 0 if table.held_out is not None else np.zeros(len(table), dtype=bool)
@@ -201,8 +200,7 @@ def _checked(table: Runs, flops: ArrayLike) -> list[float]:
     if len(amounts) > MOST_TARGETS:
         raise InputError(f"Recipes are compared at up to {MOST_TARGETS} computes at a time.")
     for amount in amounts:
-        if not FLOPS_RANGE[0] <= amount <= FLOPS_RANGE[1]:
-            raise InputError("Compute must lie between 1 and 1e60 FLOPs.")
+        check_budget(amount)
         check_target(table, amount)
     return amounts
 

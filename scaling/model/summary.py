@@ -25,6 +25,10 @@ DEFAULT_REACHES = 10, 100, 1000
 """With no budget asked for, optima are given at these multiples of the largest run's decade."""
 
 
+def default_targets(largest: float) -> list[float]:
+    return [10.0 ** round(math.log10(largest)) * reach for reach in DEFAULT_REACHES]
+
+
 class Targets(NamedTuple):
     """Budgets to spend, and losses to reach."""
 
@@ -34,8 +38,7 @@ class Targets(NamedTuple):
     def or_usual(self, *fits: Fit) -> "Targets":
         if self.amounts or self.losses or not all(fit.answers.budgeted for fit in fits):
             return self
-        decade = 10.0 ** round(math.log10(max(fit.answers.top for fit in fits)))
-        return Targets([decade * reach for reach in DEFAULT_REACHES])
+        return Targets(default_targets(max(fit.answers.top for fit in fits)))
 
     def optima(self, fit: Fit, priced: bool = True) -> list[Optimum]:
         found = fit.answers.optima(self.amounts, priced) if self.amounts else []
