@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from scaling.cli.answer import print_answer
-from scaling.cli.common import json_option, number, print_json, print_table
+from scaling.cli.common import json_option, number, print_json, print_lines, print_table
+from scaling.cli.report import title_options
 from scaling.cli.spending import (
     consent,
     describe_quote,
@@ -36,6 +37,7 @@ SHOWN = 40
     "--strategy", metavar="NAME", help="adaptive (default), isoflop, grid or module:name."
 )
 @click.option("--report/--no-report", default=True, help="Write the report and plots at the end.")
+@title_options
 @dry_run_option
 @yes_option
 @json_option
@@ -44,6 +46,7 @@ def run(strategy: str | None, report: bool, yes: bool, as_json: bool, **options:
     from scaling.strategies.registry import load_strategy
     from scaling.study.job import choose_strategy, finish, open_study
 
+    heading = {name: options.pop(name) for name in ("title", "author")}
     asked = load_strategy(strategy) if strategy else None
     with open_study(variant=strategy, **options) as study:
         method = choose_strategy(study, asked)
@@ -54,14 +57,16 @@ def run(strategy: str | None, report: bool, yes: bool, as_json: bool, **options:
             consent(study, study.settings.budget, yes)
         with progress(study):
             result = finish(study, method)
-    if not as_json:
+    if as_json:
+        print_lines(*result.cautions, err=True)
+    else:
         print_answer(result)
     where = f"The study is in {result.source}."
     if report:
         from scaling.report.write import write_report
 
-        folder = write_report(result)
-        where = f"The report is {folder / 'report.html'}, with report.pdf and plots/ beside it."
+        folder = write_report(result, **heading)
+        where = f"The report is {folder / 'report.html'}, with report.pdf and report.typ beside it."
     click.echo(where, err=as_json)
     if as_json:
         print_json(result.to_json())

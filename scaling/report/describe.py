@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from scaling.model.words import describe_held_out
 from scaling.units import Interval, Unit, format_cost, format_count, format_setting
 
 if TYPE_CHECKING:
@@ -14,6 +15,23 @@ if TYPE_CHECKING:
     from scaling.study.result import Result
 
 GREEK = {"alpha": "α", "beta": "β"}
+NAMES = {
+    "parameters": "Parameters",
+    "tokens": "Tokens",
+    "flops": "FLOPs",
+    "d_model": "Width",
+    "num_layers": "Layers",
+    "num_heads": "Heads",
+    "aspect": "Width over depth",
+    "head_size": "Head size",
+    "batch_size": "Batch size",
+    "learning_rate": "Learning rate",
+    "loss": "Loss",
+    "runtime": "Runtime",
+    "seconds": "Seconds",
+    "round": "Round",
+}
+_TIMES = (3600, "hour"), (60, "minute"), (1, "second")
 OPTIMUM_HEADER = ("Parameters", "90% interval", "Tokens", "Loss", "90% interval")
 
 
@@ -23,6 +41,22 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ["   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     return "\n".join([text[0], "─" * max(map(len, text)), *text[1:]])
+
+
+def in_words(name: str) -> str:
+    """A field's name for a reader. A user's own column keeps its spelling."""
+    return NAMES.get(name, name)
+
+
+def describe_amount(value: float, result: Result) -> str:
+    """In the unit of a result's budget: `1e19 FLOPs`, `48 GPU hours`, `2.5 minutes`."""
+    if result.state.space.unit == "flops":
+        return format_cost(value, "flops")
+    length, name = next((each for each in _TIMES if value >= each[0]), _TIMES[-1])
+    count = f"{float(f'{value / length:.3g}'):,g}"
+    # A user's own trainer may run on anything.
+    gpu = result.simulated or (result.terms is not None and "://" in result.terms.name)
+    return f"{count} {'GPU ' * gpu}{name}{'s' * (count != '1')}"
 
 
 def describe_config(config: Config) -> dict[str, str]:
@@ -49,7 +83,7 @@ def describe_answer(result: Result) -> tuple[list[str], list[list[str]]]:
     answer, truth = result.recommendation, result.truth
     cells = describe_config(answer.config) | {"loss": f"{answer.loss:.4f}"}
     if answer.seconds is not None:
-        cells["runtime"] = format_cost(answer.seconds, "seconds")
+        cells["runtime"] = describe_amount(answer.seconds, result)
     intervals = {
         "parameters": _sizes(answer.parameters_interval),
         "loss": _losses(answer.loss_interval),
@@ -64,7 +98,14 @@ def describe_answer(result: Result) -> tuple[list[str], list[list[str]]]:
     return header, [[name, *(column.get(name, "") for column in columns)] for name in cells]
 
 
-def describe_truth(result: Result) -> list[str]:
+def describe_checks(result: Result) -> list[str]:
+    """How the answer's model did where it could be checked, and the strategy's own notes."""
+    test, answer = result.backtest, result.recommendation
+    tested = [describe_backtest(test)] if test and not test.failed else []
+    return [*tested, *describe_held_out(result.held_out), *_truth(result), *answer.notes]
+
+
+def _truth(result: Result) -> list[str]:
     if (truth := result.truth) is None:
         return []
     if not truth.fits:

@@ -1,15 +1,23 @@
-"""A document as plain data, and its two renderings. All text is only ever text."""
+"""A document as plain data, rendered as HTML and as Typst. All text is only ever text."""
 
 import base64
-import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import jinja2
-import typst
+
+from scaling.laws.law import Law
+from scaling.laws.notation import write_law
+
+_MARKUP = re.compile(r"(?=[][\\*_`$#<>@~/]|-[-?]|\.\.\.)|^(?=[-+=]+(?: |$))|^\d+(?=\.(?: |$))")
+"""Ends where Typst needs a backslash: before its signs and shorthands, and a list's marker."""
+_RARE_SCRIPTS = re.compile("[\u0590-\u1dff\u2e80-\U0010ffff]")
+"""Typst's own fonts lack these. Looking through the system's takes time."""
 
 
 @dataclass(frozen=True)
@@ -36,31 +44,66 @@ class Table:
 
 @dataclass(frozen=True)
 class Plots:
-    captions: dict[str, str]
+    captions: Mapping[str, str]
     """By the plot's name."""
     kind: str = "plots"
 
 
-Block = Text | Bullets | Table | Plots
+@dataclass(frozen=True)
+class Formula:
+    """L = the law, with `symbols` in place of its names."""
+
+    law: Law
+    symbols: Mapping[str, str]
+    kind: str = "formula"
 
 
-def render(title: str, blocks: Sequence[Block], plots: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The files report.html and report.pdf, each with its plots inside it."""
+Block = Text | Bullets | Table | Plots | Formula
 
-    def image(name: str) -> str:
-        return base64.b64encode(plots[f"{name}.png"]).decode()
 
-    templates = files("scaling.report")
-    page = jinja2.Template((templates / "report.html.j2").read_text("utf-8"), autoescape=True)
-    html = page.render(title=title, blocks=blocks, image=image)
-    content = json.dumps({"title": title, "blocks": [asdict(block) for block in blocks]})
-    with TemporaryDirectory() as root:
-        for name, picture in plots.items():
-            Path(root, name).write_bytes(picture)
-        pdf = typst.compile(  # type: ignore[type-var]  # Its stubs want the root as bytes too.
-            (templates / "report.typ").read_bytes(),
-            root=root,
-            ignore_system_fonts=True,
-            sys_inputs={"document": content},
+@dataclass(frozen=True)
+class Document:
+    blocks: Sequence[Block]
+    plots: Mapping[str, bytes]
+    """By file name."""
+    title: str = ""
+    """Without one, the HTML is a fragment for a notebook."""
+    author: str = ""
+    subtitle: str = ""
+
+    def html(self) -> str:
+        def image(name: str) -> str:
+            return base64.b64encode(self.plots[f"{name}.png"]).decode()
+
+        return self._fill("report.html.j2", autoescape=True, image=image)
+
+    def files(self) -> dict[str, bytes]:
+        """The page, the PDF, and the source and figures from which Typst makes that PDF."""
+        import typst
+
+        source = self._fill("report.typ.j2", autoescape=False, text=_markup, string=_string)
+        found = {f"plots/{name}": picture for name, picture in self.plots.items()}
+        found["report.typ"] = source.encode(errors="replace")
+        with TemporaryDirectory() as root:
+            Path(root, "plots").mkdir()
+            for name, content in found.items():
+                Path(root, name).write_bytes(content)
+            plain = not _RARE_SCRIPTS.search(source)
+            pdf = typst.compile(Path(root, "report.typ"), ignore_system_fonts=plain)
+        return found | {"report.html": self.html().encode(errors="replace"), "report.pdf": pdf}
+
+    def _fill(self, name: str, autoescape: bool, **helpers: Any) -> str:
+        source = (files("scaling.report") / name).read_text("utf-8")
+        # Typst's own `{#` must not open a comment.
+        template = jinja2.Template(
+            source, autoescape=autoescape, trim_blocks=True, comment_start_string="{##"
         )
-    return {"report.html": html.encode(), "report.pdf": pdf}
+        return str(template.render(**vars(self), write_law=write_law, **helpers))
+
+
+def _markup(text: str) -> str:
+    return _MARKUP.sub(r"\g<0>\\", " ".join(text.split()))
+
+
+def _string(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", r"\n") + '"'

@@ -48,7 +48,7 @@ class Subject:
     compute: Array
     profile: Callable[[Array, float], Array]
     """The loss of well-tuned models of several sizes at one amount of compute."""
-    optimum: Callable[[float], Optimum]
+    optima: Callable[[Array], Sequence[Optimum]]
     horizon: float
     """How far to extrapolate."""
     unit: Unit = "flops"
@@ -70,11 +70,11 @@ class Subject:
     def levels(self) -> Array:
         first = max(self.compute.min(), self.compute.max() / 300)
         first = min(first, self.horizon / 10, *(point.flops for point in self.minima))
-        return np.geomspace(first, max(self.horizon, self.compute.max()), 13)
+        return np.geomspace(first, max(self.horizon, self.compute.max()), 9)
 
     @cached_property
-    def frontier(self) -> list[Optimum]:
-        return [self.optimum(float(level)) for level in self.levels]
+    def frontier(self) -> Sequence[Optimum]:
+        return self.optima(self.levels)
 
 
 def frontiers(subject: Subject) -> Iterator[tuple[str, Figure]]:
@@ -98,19 +98,20 @@ def profiles(subject: Subject) -> Figure:
     levels = np.array(
         [level for level, _ in isoflop.profiles(replace(runs, flops=compute, budget=None))]
     )
-    if len(levels) > 10:
-        levels = np.geomspace(subject.levels[0], compute.max(), 6)
+    if len(levels) > 6:
+        levels = np.geomspace(subject.levels[0], compute.max(), 5)
     norm = LogNorm(compute.min() / 1.01, compute.max() * 1.01)
-    dots = axes.scatter(runs.parameters, runs.loss, 9, compute, norm=norm, cmap=style.RAMP, lw=0)
+    axes.scatter(runs.parameters, runs.loss, 9, compute, norm=norm, cmap=style.RAMP, lw=0)
     colours = [*colormaps[style.RAMP](norm(levels)), *[VERMILION] * bool(subject.marks)]
-    for level, colour in zip([*levels, subject.horizon], colours, strict=False):
-        sizes = subject.optimum(float(level)).parameters * np.geomspace(1 / 8, 8, 25)
-        axes.plot(sizes, subject.profile(sizes, float(level)), color=colour, lw=1, zorder=1)
+    levels = np.append(levels, subject.horizon)
+    for level, best, colour in zip(levels, subject.optima(levels), colours, strict=False):
+        sizes = best.parameters * np.geomspace(1 / 8, 8, 25)
+        label = subject.tick(float(f"{level:.2g}")) + " s" * (subject.unit == "seconds")
+        axes.plot(sizes, subject.profile(sizes, level), color=colour, lw=1, zorder=1, label=label)
     for mark in subject.marks:
         mark.draw(axes, mark.parameters, mark.loss)
     log_axes(axes, format_count, "{:.3g}".format)
     axes.set_ylim(top=1.08 * runs.loss.max())
-    style.log_ticks(figure.colorbar(dots, label=subject.axis, aspect=30).ax.yaxis, subject.tick)
     return figure
 
 
@@ -121,7 +122,7 @@ def contours(subject: Subject) -> Figure:
     sizes = np.geomspace(min(best.min() / 3, seen.min()), max(best.max() * 3, seen.max()), 40)
     levels = np.geomspace(subject.levels[0] / 1.3, subject.levels[-1] * 1.3, 30)
     loss = np.column_stack([subject.profile(sizes, float(level)) for level in levels])
-    heights = np.unique([float(f"{point.loss:.3g}") for point in subject.frontier[:-1:2]])
+    heights = np.unique([float(f"{point.loss:.3g}") for point in subject.frontier[:-1]])
     log_axes(axes, subject.tick, format_count)
     lines = axes.contour(levels, sizes, loss, heights, colors=GREY, linewidths=0.8)
     axes.clabel(lines, fmt="%.3g", fontsize=7, colors=INK)

@@ -12,7 +12,7 @@ DEAR = 10
 
 
 def risks(analysis: Analysis) -> Iterator[str]:
-    answer, subject, state = analysis.answer, analysis.subject, analysis.state
+    answer, subject, state = analysis.result.recommendation, analysis.subject, analysis.result.state
     runs, config = subject.runs, answer.config
     dear = runs.take(subject.compute >= subject.compute.max() / DEAR)
     if (reach := state.target / subject.compute.max()) > 1:

@@ -7,10 +7,13 @@ from io import BytesIO
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullLocator
+from PIL import Image
 
 # From the palette of Okabe and Ito.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
@@ -23,11 +26,13 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
 )
 INK, GREY = "#222222", "#9A9A9A"
 RAMP = "viridis"
+LEGEND_LETTERS = 72
+"""About as many fit across a figure."""
 
 _SETTINGS: Any = {
     "figure.figsize": (4.4, 3.3),
     "figure.constrained_layout.use": True,
-    "savefig.dpi": 190,
+    "figure.dpi": 190,
     "font.size": 9,
     "text.parse_math": False,  # A dollar sign in a user's name is a dollar sign.
     "axes.prop_cycle": f"cycler(color={list(PALETTE)})",
@@ -44,6 +49,7 @@ _SETTINGS: Any = {
     "legend.frameon": False,
     "legend.columnspacing": 1.0,
     "legend.handletextpad": 0.4,
+    "legend.handlelength": 1.5,
 }
 
 
@@ -55,19 +61,42 @@ def styled() -> Iterator[None]:
 
 
 def png(figure: Figure) -> bytes:
-    figure.savefig(buffer := BytesIO(), format="png", pil_kwargs={"compress_level": 3})
+    """In 256 colours, which makes the file a third of the size, and quicker to write."""
+    (canvas := FigureCanvasAgg(figure)).draw()  # type: ignore[no-untyped-call]
+    picture = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])  # type: ignore[no-untyped-call]
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(buffer := BytesIO(), "png")
     return buffer.getvalue()
 
 
 def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Figure()
-    return figure, figure.add_subplot(title=title, xlabel=x, ylabel=y)
+    """With fixed margins, since measuring the labels would double the time to draw it."""
+    figure = Figure(layout="none")
+    axes = figure.add_axes((0.16, 0.135, 0.8, 0.785))
+    axes.set_title(cut(title, 46))
+    axes.set_xlabel(cut(x, 50))
+    axes.set_ylabel(cut(y, 36))
+    return figure, axes
+
+
+def cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def legend(figure: Figure) -> None:
     """Below the plot, where it covers no data."""
-    if count := len(figure.axes[0].get_legend_handles_labels()[0]):
-        figure.legend(loc="outside lower center", ncols=min(count, 4 if count <= 8 else 5))
+    axes = figure.axes[0]
+    if not (labels := axes.get_legend_handles_labels()[1]):
+        return
+    if figure.get_constrained_layout():
+        figure.legend(loc="outside lower center", ncols=min(len(labels), 4))
+        return
+    one_row = sum(len(label) + 6 for label in labels) <= LEGEND_LETTERS
+    columns = len(labels) if one_row else max(LEGEND_LETTERS // (max(map(len, labels)) + 6), 1)
+    figure.legend(loc="lower center", ncols=columns, borderaxespad=0.1)
+    lift = min(0.02 + 0.05 * math.ceil(len(labels) / columns), 0.4)
+    for each in figure.axes:
+        left, bottom, width, height = each.get_position().bounds
+        each.set_position((left, bottom + lift, width, height - lift))
 
 
 def log_axes(

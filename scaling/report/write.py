@@ -13,16 +13,14 @@ from scaling.errors import ClashError
 from scaling.files import write_files
 from scaling.model.intake import only_path
 from scaling.report.analysis import Analysis
-from scaling.report.document import render
+from scaling.report.document import Document
 from scaling.report.plots import draw_plots
-from scaling.report.sections import sections
-from scaling.report.study_plots import report_plots
+from scaling.report.sections import figures, sections
 from scaling.runs.export import write_records
 from scaling.strategies.registry import STRATEGIES
 from scaling.study.advice import predict, with_notes
 from scaling.study.ledger import find_study
 from scaling.study.result import Result
-from scaling.units import format_cost
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +31,8 @@ def write_report(
     *,
     target: float | None = None,
     strategy: str | None = None,
+    title: str | None = None,
+    author: str | None = None,
     **reading: Any,
 ) -> Path:
     """Write up a Result, a study or a table, and return the folder. `reading` is as for `fit`.
@@ -47,11 +47,12 @@ def write_report(
     own = result.source if result.terms and result.source else f"{Path(name).stem}-report"
     state = result.state
     with threadpool_limits(1):
-        analysis = Analysis(result)
-        plots = draw_plots(report_plots(analysis))
+        analysis = Analysis.of(result)
+        plots = draw_plots(figures(analysis))
         blocks = list(sections(analysis))
-    title = f"The best run for {format_cost(state.target, state.space.unit)}: {name}"
-    files = render(title, blocks, plots) | {f"plots/{file}": png for file, png in plots.items()}
+    title = title or f"The best model to train with {analysis.amount(state.target)}"
+    subtitle = f"A scaling study of {len(state.table):,} runs: {name}"
+    files = Document(blocks, plots, title, author or "", subtitle).files()
     files["result.json"] = json.dumps(result.to_json(), indent=2).encode()
     if state.runs:
         write_records(state.runs, table := StringIO(), "csv")

@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from scaling.laws.screen import FEWEST_RUNS
+from scaling.model.backtest import Backtest, score, split
+from scaling.model.checks import doubts
 from scaling.model.held_out import HeldOut
+from scaling.model.model import Model
 from scaling.model.words import reading_json
 from scaling.services.base import Terms, Truth
 from scaling.strategies.base import Recommendation, State
@@ -37,6 +42,18 @@ class Result:
     def simulated(self) -> bool:
         return self.terms is not None and self.terms.simulated
 
+    @cached_property
+    def backtest(self) -> Backtest | None:
+        """The record of the answer's model on the largest runs, fitted to far smaller ones."""
+        model = self.recommendation.model
+        return backtest_of(model) if isinstance(model, Model) else None
+
+    @property
+    def cautions(self) -> list[str]:
+        """Whatever should lower a reader's trust in the answer."""
+        own = doubts(self.state.table, [], self.backtest) if self.terms else ()
+        return [*self.warnings, *own]
+
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         answer, state = self.recommendation, self.state
@@ -44,7 +61,7 @@ class Result:
         del config["max_seconds"]
         payload = {
             "runs": len(state.table),
-            **reading_json(state.table, self.warnings),
+            **reading_json(state.table, self.cautions),
             "held_out": self.held_out and asdict(self.held_out),
             "spent": state.spent,
             "budget": state.budget,
@@ -71,6 +88,14 @@ class Result:
             loss = self.truth.loss if self.truth.loss < float("inf") else None
             payload["truth"] = vars(self.truth) | {"loss": loss, "best": self.truth.best.values()}
         return payload
+
+
+def backtest_of(model: Model) -> Backtest | None:
+    small, large = split(model.runs)
+    if len(small) < FEWEST_RUNS:
+        return None
+    settings = {name: axis.allowed for name, axis in model.axes.items()}
+    return score(small, large, Model(small, model.space, settings).forecast(large))
 
 
 def _pair(interval: Interval | None) -> list[float] | None:

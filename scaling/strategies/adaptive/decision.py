@@ -38,7 +38,7 @@ class Decision:
     tolerance: float = ROUGH
 
     @classmethod
-    def of(cls, state: State, final: bool = False) -> Decision:
+    def of(cls, state: State, final: bool = False, fitted: Model | None = None) -> Decision:
         """A plan considers every open setting, and the answer only those that runs have varied."""
         costs, space, table = learn_costs(state), state.space, state.table
         settings: Mapping[str, Dimension] = open_settings(space)
@@ -52,7 +52,7 @@ class Decision:
             if not len(table)
             else None
         )
-        model = Model(table, space, settings, flops=first.flops if first else 1.0)
+        model = fitted or Model(table, space, settings, flops=first.flops if first else 1.0)
         hazards = Hazards(model, state.runs, space)
         return cls(model, costs, hazards, state.target, tolerance=FINE if final else ROUGH)
 
