@@ -1,6 +1,7 @@
 """Where a study's budget went, and the runs themselves."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -35,14 +36,16 @@ def budget(analysis: Analysis) -> Iterator[Block]:
         f"{count}. The strategy {result.strategy} chose them in rounds, each after seeing the last."
     )
     reasons = {each.number: each.proposal.reason for each in result.rounds}
-    rows = []
-    for number in sorted({run.round for run in state.runs}):
-        costs = [run.cost for run in state.runs if run.round == number]
-        why = reasons.get(number, "Bought one at a time, or outside this study.")
-        cost, share = analysis.amount(sum(costs)), f"{sum(costs) / state.budget:.1%}"
-        rows.append([str(number or "–"), str(len(costs)), cost, share, why])
+    rows, outside = [], "Bought one at a time, or outside this study."
+    ordered = sorted(state.runs, key=lambda run: run.round)
+    for why, group in groupby(ordered, lambda run: reasons.get(run.round, outside)):
+        runs = list(group)
+        numbers = "–".join(map(str, dict.fromkeys([runs[0].round or "–", runs[-1].round or "–"])))
+        cost = sum(run.cost for run in runs)
+        share = f"{cost / state.budget:.1%}"
+        rows.append([numbers, str(len(runs)), analysis.amount(cost), share, why])
     yield Table(["Round", "Runs", "Cost", "Share", "Why"], rows, prose=True)
-    yield Plots({"rounds": "Each mark is one run, at what it was charged."})
+    yield Plots({"rounds": "The sweep. Each mark is one run, at what it was charged."})
 
 
 def rounds_plot(analysis: Analysis) -> Figure:

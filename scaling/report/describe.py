@@ -48,6 +48,11 @@ def in_words(name: str) -> str:
     return NAMES.get(name, name)
 
 
+def called(name: str) -> str:
+    """The same, within a sentence."""
+    return "size" if name == "parameters" else NAMES[name].lower() if name in NAMES else name
+
+
 def describe_amount(value: float, result: Result) -> str:
     """In the unit of a result's budget: `1e19 FLOPs`, `48 GPU hours`, `2.5 minutes`."""
     if result.state.space.unit == "flops":

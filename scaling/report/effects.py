@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from scaling.model.inputs import setting
 from scaling.model.model import Band, Model
 from scaling.model.optimiser import SIZE, Optimiser
-from scaling.report.describe import in_words
+from scaling.report.describe import called, in_words
 from scaling.report.style import BLUE, GREY, INK, VERMILION, cut, log_axes, panel
 from scaling.runs.table import Array, Runs
 from scaling.space import Choices, Dimension
@@ -63,8 +63,8 @@ class Effect:
         return ", ".join(good) if self.discrete else f"{good[0]} to {good[-1]}"
 
     def plot(self) -> Figure:
-        label = in_words(self.name)
-        figure, axes = panel(f"The cost of another {label.lower()}", label, "Compute wasted")
+        title = f"The cost of another {called(self.name)}"
+        figure, axes = panel(title, in_words(self.name), "Compute wasted")
         x, marks, (waste, low, high) = self.values, [self.chosen, self.true], self.waste
         axes.axhline(FLAT, color=GREY, lw=0.8, ls=":")
         if self.discrete:

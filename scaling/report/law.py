@@ -12,6 +12,7 @@ from scaling.model.words import describe_set_aside
 from scaling.report import describe
 from scaling.report.analysis import SATURATED, Analysis
 from scaling.report.document import Block, Formula, Plots, Table, Text
+from scaling.report.style import TIMES
 from scaling.units import transformer_parameters
 
 CORE_LAW = Law.of(
@@ -80,21 +81,22 @@ def quality(analysis: Analysis) -> Iterator[Block]:
         f"{ceiling * (SATURATED in runs.set_aside)} The law has seen these runs, so a backtest "
         f"says more about its forecasts. {describe.describe_backtest(analysis.backtest)}"
     )
-    decades = np.floor(np.log10(subject.compute) + 1e-9)
+    edges = np.array([0, *TIMES]) if subject.unit == "seconds" else 10.0 ** np.arange(-9, 61)
+    places = np.searchsorted(edges[:-1], subject.compute * (1 + 1e-9)) - 1
     rows = [
         [
-            f"{subject.tick(10**decade)} to {subject.tick(10 ** (decade + 1))}",
+            " to ".join(map(subject.tick, edges[place : place + 2])),
             f"{len(part):,}",
             f"{part.mean():+.4f}",
             f"{np.mean(part**2) ** 0.5:.4f}",
         ]
-        for decade in np.unique(decades)
-        for part in [residuals[decades == decade]]
+        for place in np.unique(places)
+        for part in [residuals[places == place]]
     ]
     yield Table([subject.axis, "Runs", "Mean of actual − fitted loss", "Root mean square"], rows)
     yield Plots(
         {
-            "residuals": "A trend towards the right would carry into the forecast.",
-            "profiles": "Dots are runs. Curves are well-tuned models; the lowest is at the target.",
+            "residuals": "The misses. A trend towards the right would carry into the forecast.",
+            "profiles": "Runs (dots) and well-tuned models (curves), coloured by compute.",
         }
     )

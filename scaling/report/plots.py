@@ -11,7 +11,6 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from scaling.laws import isoflop
 from scaling.laws.isoflop import Minimum
@@ -57,10 +56,11 @@ class Subject:
 
     @property
     def axis(self) -> str:
-        return "Compute (FLOPs)" if self.unit == "flops" else "Runtime (seconds)"
+        return "Compute (FLOPs)" if self.unit == "flops" else "Runtime"
 
-    def tick(self, compute: float) -> str:
-        return format_flops(compute) if self.unit == "flops" else format_count(compute)
+    @property
+    def tick(self) -> Callable[[float], str]:
+        return format_flops if self.unit == "flops" else style.clock
 
     @cached_property
     def rows(self) -> slice:
@@ -100,13 +100,15 @@ def profiles(subject: Subject) -> Figure:
     )
     if len(levels) > 6:
         levels = np.geomspace(subject.levels[0], compute.max(), 5)
-    norm = LogNorm(compute.min() / 1.01, compute.max() * 1.01)
+    norm = LogNorm(
+        compute.min() / 1.01, compute.max() * max(compute.max() / compute.min(), 1.1) ** 0.15
+    )
     axes.scatter(runs.parameters, runs.loss, 9, compute, norm=norm, cmap=style.RAMP, lw=0)
     colours = [*colormaps[style.RAMP](norm(levels)), *[VERMILION] * bool(subject.marks)]
     levels = np.append(levels, subject.horizon)
     for level, best, colour in zip(levels, subject.optima(levels), colours, strict=False):
         sizes = best.parameters * np.geomspace(1 / 8, 8, 25)
-        label = subject.tick(float(f"{level:.2g}")) + " s" * (subject.unit == "seconds")
+        label = subject.tick(float(f"{level:.2g}"))
         axes.plot(sizes, subject.profile(sizes, level), color=colour, lw=1, zorder=1, label=label)
     for mark in subject.marks:
         mark.draw(axes, mark.parameters, mark.loss)
@@ -170,5 +172,7 @@ def residuals(subject: Subject, compute: Array, actual: Array, fitted: Array) ->
     log_axes(axes, subject.tick)
     tiny = np.abs(errors).max() < 1e-4
     axes.set_ylim((-1e-4, 1e-4) if tiny else axes.get_ylim())
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(
+        lambda value, _: f"{round(100 * value, 6) + 0:g}%".replace("-", "−")
+    )
     return figure

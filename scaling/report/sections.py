@@ -74,8 +74,8 @@ def _extrapolation(analysis: Analysis) -> Iterator[Block]:
     first, last = subject.optima(subject.horizon * np.array([0.01, 1]))
     yield Text(
         f"The target is {subject.horizon / subject.compute.max():.3g} times the largest run. Over "
-        "the last hundredfold of compute, the best size grows as "
-        f"C^{np.log(last.parameters / first.parameters) / np.log(100):.2f} and the best loss falls "
+        "the last hundredfold of compute, the best size grows as compute to the power "
+        f"{np.log(last.parameters / first.parameters) / np.log(100):.2f} and the best loss falls "
         f"from {first.loss:.3f} to {last.loss:.3f}. The recommended run sees "
         f"{config.tokens / config.parameters:,.1f} tokens per parameter."
     )
@@ -83,8 +83,8 @@ def _extrapolation(analysis: Analysis) -> Iterator[Block]:
         {
             "parameters": "The best size at each budget, with no limit on size.",
             "tokens": "The tokens that such a model sees.",
-            "loss": "Runs above the line are of another size, or less well tuned.",
-            "contours": "The best size passes through the leftmost point of each line.",
+            "loss": "The best loss. Runs above the line are of another size, or less well tuned.",
+            "contours": "The fitted surface. The best size is where each line is furthest left.",
         }
     )
 
@@ -99,8 +99,8 @@ def _effects(analysis: Analysis) -> Iterator[Block]:
     )
     yield Plots(
         {
-            effect.file: f"{describe.in_words(effect.name)} with an expected waste under "
-            f"{FLAT:.0%}: {effect.good}."
+            effect.file: f"The {describe.called(effect.name)}. Expected to waste under {FLAT:.0%}: "
+            f"{effect.good}."
             for effect in analysis.effects
         }
     )

@@ -1,7 +1,7 @@
 """The one look of every plot: colours that colour-blind readers can tell apart, and plain ticks."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from io import BytesIO
 from typing import Any
@@ -26,6 +26,8 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY = PALETTE = (
 )
 INK, GREY = "#222222", "#9A9A9A"
 RAMP = "viridis"
+TIMES = 0.01, 0.1, 1, 10, 60, 600, *(3600 * 10**power for power in range(7))
+_CLOCK = (3600, "h"), (60, "min"), (1, "s")
 LEGEND_LETTERS = 72
 """About as many fit across a figure."""
 
@@ -64,14 +66,16 @@ def png(figure: Figure) -> bytes:
     """In 256 colours, which makes the file a third of the size, and quicker to write."""
     (canvas := FigureCanvasAgg(figure)).draw()  # type: ignore[no-untyped-call]
     picture = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])  # type: ignore[no-untyped-call]
-    picture.quantize(method=Image.Quantize.FASTOCTREE).save(buffer := BytesIO(), "png")
+    picture = picture.quantize(method=Image.Quantize.FASTOCTREE)
+    picture.putpalette([255 if level > 252 else level for level in picture.getpalette() or ()])
+    picture.save(buffer := BytesIO(), "png")
     return buffer.getvalue()
 
 
 def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:
     """With fixed margins, since measuring the labels would double the time to draw it."""
     figure = Figure(layout="none")
-    axes = figure.add_axes((0.16, 0.135, 0.8, 0.785))
+    axes = figure.add_axes((0.17, 0.135, 0.79, 0.785))
     axes.set_title(cut(title, 46))
     axes.set_xlabel(cut(x, 50))
     axes.set_ylabel(cut(y, 36))
@@ -112,23 +116,34 @@ def log_axes(
             log_ticks(axis, formatter)
 
 
+def clock(seconds: float) -> str:
+    """A time on an axis."""
+    length, name = next((each for each in _CLOCK if seconds >= each[0]), _CLOCK[-1])
+    return f"{float(f'{seconds / length:.2g}'):,g} {name}"
+
+
 def log_ticks(axis: Axis, formatter: Callable[[float], str]) -> None:
-    axis.set_major_locator(_FewTicks())
+    axis.set_major_locator(_FewTicks(TIMES if formatter is clock else ()))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: formatter(value)))
 
 
 class _FewTicks(Locator):
-    """Three to six round numbers, however many decades are in view."""
+    """Three to six round numbers, however many decades are in view; `usual` ones if possible."""
+
+    def __init__(self, usual: Sequence[float]) -> None:
+        self.usual = usual
 
     def __call__(self) -> Any:
         return self.tick_values(*self.axis.get_view_interval()) if self.axis else []
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         low, high = sorted((max(vmin, 1e-300), max(vmax, 1e-300)))
+        if len(ticks := [tick for tick in self.usual if low <= tick <= high]) >= 3:
+            return ticks
         decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         for steps in (1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 4, 6):
             ticks = [t for d in decades for s in steps if low <= (t := s * 10.0**d) <= high]
-            if len(ticks) >= 3:
+            if len(ticks) >= 3 and high > 3 * low:
                 return ticks[:: math.ceil(len(ticks) / 6)]
-        return MaxNLocator(4).tick_values(low, high)
+        return MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)

@@ -84,4 +84,4 @@ def test_a_table_with_a_hostile_name_in_a_real_browser(tmp_path):
     ).stdout
     plots = len(list((folder / "plots").iterdir()))
     assert f'data-seen="{plots},true,true"' in dom
-    assert "<title>The best run for 1e19 FLOPs: &lt;img" in dom
+    assert "<title>The best model to train with 1e19 FLOPs</title>" in dom
