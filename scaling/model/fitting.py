@@ -56,6 +56,12 @@ class Fit:
     origin: Fit | None = field(default=None, repr=False)
     """A fit of the same runs, whose work this one shares."""
 
+    @classmethod
+    def around(cls, model: Model, table: Runs, space: Space) -> Fit:
+        """The fit whose model is one that has been fitted already."""
+        vars(found := cls(table, declared=space)).update(model=model, surface=model)
+        return found
+
     def optimum(self, flops: float, **question: Any) -> Optimum:
         """The best run for a budget. The keywords are those of `asking`."""
         return self.asking(**question).answers.optima([flops])[0]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from scaling.model.backtest import Backtest
+from scaling.model.fitting import Fit
 from scaling.model.model import Model
 from scaling.model.optimiser import SIZE, Optimiser, Optimum
 from scaling.report.describe import describe_amount
@@ -16,7 +17,7 @@ from scaling.report.plots import Mark, Subject
 from scaling.runs.record import Run
 from scaling.runs.table import Array, Runs
 from scaling.strategies.adaptive.decision import Decision
-from scaling.study.result import Result, backtest_of
+from scaling.study.result import Result
 from scaling.units import Unit
 
 SATURATED = "near the ceiling"
@@ -88,8 +89,12 @@ class Analysis:
         return np.exp(self.model.log_loss(self.subject.runs))
 
     @cached_property
+    def fit(self) -> Fit:
+        return self.result.basis or Fit.around(self.model, self.table, self.result.state.space)
+
+    @property
     def backtest(self) -> Backtest | None:
-        return self.result.backtest if self.is_own else backtest_of(self.model)
+        return self.fit.backtest
 
     @cached_property
     def alternatives(self) -> dict[str, Optimum | None]:

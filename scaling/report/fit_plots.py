@@ -39,7 +39,7 @@ def fit_plots(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str, Figure
         fit.runs,
         fit.runs.flops,
         profile,
-        lambda flops: plain.answers.optima([flops])[0],
+        lambda levels: plain.answers.optima(levels.tolist()),
         max(top.training_flops, TEXTBOOK_HORIZON if textbook else 0),
         marks=[Mark("target", top.training_flops, top.parameters, top.tokens, top.loss)],
         minima=fit.minima if textbook else (),

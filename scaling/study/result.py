@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from scaling.laws.screen import FEWEST_RUNS
-from scaling.model.backtest import Backtest, score, split
+from scaling.model.backtest import Backtest
 from scaling.model.checks import doubts
+from scaling.model.fitting import Fit
 from scaling.model.held_out import HeldOut
 from scaling.model.model import Model
 from scaling.model.words import reading_json
@@ -43,10 +43,16 @@ class Result:
         return self.terms is not None and self.terms.simulated
 
     @cached_property
+    def basis(self) -> Fit | None:
+        """The fit behind the answer. None if its strategy has a law of its own."""
+        state, model = self.state, self.recommendation.model
+        if state.fit and model is state.fit.surface:
+            return state.fit
+        return Fit.around(model, state.table, state.space) if isinstance(model, Model) else None
+
+    @property
     def backtest(self) -> Backtest | None:
-        """The record of the answer's model on the largest runs, fitted to far smaller ones."""
-        model = self.recommendation.model
-        return backtest_of(model) if isinstance(model, Model) else None
+        return self.basis.backtest if self.basis else None
 
     @property
     def cautions(self) -> list[str]:
@@ -88,14 +94,6 @@ class Result:
             loss = self.truth.loss if self.truth.loss < float("inf") else None
             payload["truth"] = vars(self.truth) | {"loss": loss, "best": self.truth.best.values()}
         return payload
-
-
-def backtest_of(model: Model) -> Backtest | None:
-    small, large = split(model.runs)
-    if len(small) < FEWEST_RUNS:
-        return None
-    settings = {name: axis.allowed for name, axis in model.axes.items()}
-    return score(small, large, Model(small, model.space, settings).forecast(large))
 
 
 def _pair(interval: Interval | None) -> list[float] | None:
