@@ -12,7 +12,7 @@ from scaling.errors import InputError, NotIdentifiedError
 from scaling.model.groups import CODES, OUTCOMES, PASSED_OVER
 from scaling.runs.places import listed
 from scaling.runs.roles import Roles, words
-from scaling.runs.table import SIZES, Array, Runs, is_label
+from scaling.runs.table import SIZES, Array, Mask, Runs, is_label
 
 BOTH = {"size": "parameters", "tokens": "tokens"}
 MOST_INPUTS, MOST_LABELS = 24, 64
@@ -73,6 +73,8 @@ def choose(table: Runs, named: Sequence[str] = (), settings: Collection[str] = (
         if name not in (*modified, *settings) and (name not in MODIFIED or len(sizes) < 2)
         if not is_label(table[name]) and len(np.unique(table[name][_stated(table[name])])) > 1
     ]
+    if partial := [name for name in sizes if not (table[name] > 0).all()]:
+        raise InputError(f"The law needs a positive {partial[0]!r} for every run.")
     if len(sizes) > 1:
         return Chosen(BOTH, tuple(modified), tuple(free))
     scales = {{"parameters": "size", "flops": "compute"}.get(name, name): name for name in sizes}
@@ -82,7 +84,7 @@ def choose(table: Runs, named: Sequence[str] = (), settings: Collection[str] = (
             free.remove(name)
     if "size" not in scales and "experts" in modified:
         modified, free = [], [*free, "experts"]
-    if not (scales or free or settings):
+    if not (scales or free or any(name in (named or table) for name in settings)):
         raise NotIdentifiedError(
             "No column says how large each run is. Give parameters, tokens or flops, or name "
             "numbers that vary with --input."
@@ -90,7 +92,7 @@ def choose(table: Runs, named: Sequence[str] = (), settings: Collection[str] = (
     return Chosen(dict(sorted(scales.items())), tuple(modified), tuple(free))
 
 
-def _stated(column: Array) -> Array:
+def _stated(column: Array) -> Mask:
     return np.asarray(column != "" if is_label(column) else np.isfinite(column))
 
 
@@ -130,10 +132,14 @@ def _candidates(table: Runs, settings: Collection[str]) -> list[str]:
 
 def _stand_in(table: Runs, free: Sequence[str], scales: Sequence[str], part: str) -> str | None:
     """The number that best plays a missing scale: by its name, or by how the loss follows it."""
+    if not all((table[name] > 0).all() for name in scales):
+        return None
     logs = {name: np.log(table[name]) for name in (*scales, *free) if (table[name] > 0).all()}
     rivals = [name for name in free if name in logs and name not in ("vocab_size", "seq_len")]
     rivals.sort(key=lambda name: -np.ptp(logs[name]))
-    if part == "tokens" and (known := [name for name in rivals if DATA.search(words(name))]):
+    # Data alone may start at none, for a model that was trained before.
+    alone = [name for name in free if not scales and (table[name] >= 0).all()]
+    if part == "tokens" and (known := [n for n in (*rivals, *alone) if DATA.search(words(n))]):
         return known[0]
     for name in rivals:
         own = logs[name] - logs[name].mean()

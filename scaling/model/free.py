@@ -9,10 +9,12 @@ import numpy as np
 
 from scaling.laws.modifiers import coordinate
 from scaling.runs.table import Array, Runs
-from scaling.space import Space
+from scaling.space import Choices, Space
 
-MOST_OPTIONS = 12
+MOST_OPTIONS = 8
 """The best runs' values are tried, and the points half-way between them."""
+BLOCK = 30
+"""Runs whose options are tried at a time."""
 
 
 @dataclass(frozen=True)
@@ -68,27 +70,27 @@ class Free:
         tried = np.where(np.isfinite(tried), tried, np.nanmedian(tried, 1, keepdims=True))
         tried = tried[:, np.sort(np.unique(tried, axis=1, return_index=True)[1])[:MOST_OPTIONS]]
         options = (tried[:, :, None] + tried[:, None]).reshape(len(names), -1) / 2
+        limits = {**space.dimensions, "seq_len": Choices([space.seq_len])}
         for row, name in enumerate(names):
-            if allowed := space.dimensions.get(name):
+            if allowed := limits.get(name):
                 options[row] = allowed.snap(options[row])
         return cls(warps, np.unique(options, axis=1))
 
     def fill(self, x: dict[str, Array], level: Callable[[dict[str, Array]], Array]) -> None:
         """Give each input that a run does not state the value at which `level` is lowest."""
-        keys = [coordinate(name) for name in self.warps]
-        if not keys or not len(rows := np.flatnonzero(np.isnan([x[k] for k in keys]).any(0))):
-            x |= self._even(x)
-            return
-        count = self.options.shape[1]
-        tried = {key: np.repeat(column[rows], count) for key, column in x.items()}
-        for key, warp, own in zip(keys, self.warps.values(), self.options, strict=True):
-            places = np.tile(warp.place(own), len(rows))
-            tried[key] = np.where(np.isnan(tried[key]), places, tried[key])
-        tried |= self._even(tried)
-        levels = level({key: np.nan_to_num(column) for key, column in tried.items()})
-        best = levels.reshape(-1, count).argmin(1) + count * np.arange(len(rows))
-        for key in keys:
-            x[key][rows] = tried[key][best]
+        keys, count = [coordinate(name) for name in self.warps], self.options.shape[1]
+        blank = np.flatnonzero(np.isnan([x[key] for key in keys]).any(0))
+        for start in range(0, len(blank), BLOCK):
+            rows = blank[start : start + BLOCK]
+            tried = {key: np.repeat(column[rows], count) for key, column in x.items()}
+            for key, warp, own in zip(keys, self.warps.values(), self.options, strict=True):
+                places = np.tile(warp.place(own), len(rows))
+                tried[key] = np.where(np.isnan(tried[key]), places, tried[key])
+            tried |= self._even(tried)
+            levels = level({key: np.nan_to_num(column) for key, column in tried.items()})
+            best = levels.reshape(-1, count).argmin(1) + count * np.arange(len(rows))
+            for key in keys:
+                x[key][rows] = tried[key][best]
         x |= self._even(x)
 
     def _even(self, x: Mapping[str, Array]) -> dict[str, Array]:

@@ -110,7 +110,8 @@ def table_terms(
     """A table's space, the settings to model, and the table's own names for `inputs`."""
     shape = [name for name in inputs if name in PROPORTIONS and name not in table]
     named = own_names(table.with_columns(**{name: setting(table, name) for name in shape}), inputs)
-    own = infer_space(table, settings=named or choose(table).free)
+    labels = [name for name in named if is_label(setting(table, name))]
+    own = infer_space(table, settings=[*labels, *choose(table, named, [*labels, *BOWLS]).free])
     space = replace(space, settings={**own.settings, **space.settings}) if space else own
     known = dict(own.dimensions) | _proportions(table)
     if named:
@@ -204,7 +205,9 @@ class Inputs:
         """`top` is the run from which all is measured. `named` replaces the usual columns."""
         chosen = choose(table, named, settings)
         scales, extras = chosen.scales, {MODIFIED[name] for name in chosen.modified}
-        origin = {name: math.log(top[held][0]) for name, held in scales.items()}
+        origin = {
+            name: math.log(top[held][0] or table[held].max()) for name, held in scales.items()
+        }
         lowest = float(top.loss[0])
         shift = 0.0 if lowest > 0 else HEADROOM * (float(np.ptp(table.loss)) or 1.0) - lowest
         origin["loss"] = math.log(lowest + shift)
@@ -222,7 +225,8 @@ class Inputs:
                 extras.add("epochs")
         elif list(scales) == ["tokens"]:
             extras.add("start")
-            fixed["start"] = math.log(table[scales["tokens"]].min()) - origin["tokens"]
+            amounts = table[scales["tokens"]]
+            fixed["start"] = math.log(amounts[amounts > 0].min()) - origin["tokens"]
         if "unique_tokens" in chosen.modified:
             extras.add("brief")
         if len(scales) == 1:
@@ -286,6 +290,9 @@ class Inputs:
         x = {name: value * ones for name, value in self.fixed.items()}
         for name, held in self.scales.items():
             values = setting(runs, held)
+            if "start" in self.extras and not is_label(values):  # The curve is flat before it.
+                least = math.exp(self.origin[name] + self.fixed["start"]) / 100
+                values = np.where(values == 0, least, values)
             if not self.sized and (is_label(values) or not (values > 0).all()):
                 raise InputError(f"The law needs a positive {held!r} for every run.")
             x[name] = np.log(values) - self.origin[name]

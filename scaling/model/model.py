@@ -208,7 +208,7 @@ class Model:
     def _place(self, runs: Runs) -> dict[str, Array]:
         """The law's inputs, with each setting that a run does not state at its best."""
         x = self.inputs(runs)
-        self.inputs.free.fill(x, lambda tried: self._composed.law(self._guide, tried)[0])
+        self.inputs.free.fill(x, self._level)
         blanks = {name: np.isnan(x[coordinate(name)]) for name in self._composed.bests}
         if blanks := {name: blank for name, blank in blanks.items() if blank.any()}:
             x |= {coordinate(name): np.nan_to_num(x[coordinate(name)]) for name in blanks}
@@ -223,6 +223,12 @@ class Model:
                 steps = np.log(runs.tokens / batch / self.inputs.seq_len / USUAL_STEPS)
             x["steps"] = np.where(blank, steps, x["steps"])
         return x
+
+    def _level(self, x: Columns) -> Array:
+        """The best guess so far, which is the first fit's until there is a posterior."""
+        if hasattr(self, "posterior"):
+            return self.posterior.mean(x)
+        return np.asarray(self._composed.law(self._guide, x)[0])
 
     def _scale(self, x: Columns) -> Array:
         return np.asarray(sum(self.inputs.along(x)))

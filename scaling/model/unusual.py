@@ -14,6 +14,7 @@ import numpy as np
 from scaling.laws.modifiers import coordinate
 from scaling.model.inputs import Inputs
 from scaling.model.posterior import Columns, Member, Misfit
+from scaling.model.priors import OF_THE_LAW
 from scaling.runs.table import Array
 
 OPEN = {
@@ -25,6 +26,7 @@ OPEN = {
 """Any falling curve."""
 LEVELLING = OPEN | {"log_bend": (log(0.24), 0.25)}
 """Loss levels off in parameters or tokens alone about twice as fast as in compute."""
+STRAIGHT = OPEN | {"log_bend": (log(0.01), 1.0)}
 TURNING = OPEN | {"rise.log_height": (-2.0, 1.0)}
 AMPLITUDES = {
     "epochs": (-6.0, 1.0),
@@ -37,6 +39,7 @@ AMPLITUDES = {
     "scatter": (-4.5, 1.5),
     "beyond": (-1.5, 0.0),
 }
+OF_THE_FORM = (*OF_THE_LAW, "joint", "even", "local")
 DENSE = 200
 """A sweep of more runs than this shows how its settings act together."""
 USUAL_SPREAD = 0.1
@@ -46,18 +49,22 @@ USUAL_SPREAD = 0.1
 def widened(members: list[Member], inputs: Inputs) -> list[Member]:
     """The members that suit these inputs."""
 
-    def member(name: str, constants: dict[str, tuple[float, float]], odds: float) -> Member:
-        return Member(name, constants, members[0].amplitudes, odds)
-
+    usual = {**members[0].amplitudes, **AMPLITUDES}
+    close = {n: (mean - (n in OF_THE_FORM), spread) for n, (mean, spread) in usual.items()}
+    shipped = [replace(each, amplitudes={**each.amplitudes, **AMPLITUDES}) for each in members]
     scales = set() if inputs.shift else set(inputs.scales.values())
-    found = members if inputs.sized and not inputs.shift else [member("open", OPEN, -1.5)]
+    if inputs.sized and scales:
+        return shipped
+    found = [Member("open", OPEN, usual, -1.5)]
     if "flops" in scales:
-        found += members
-    elif scales & {"parameters", "tokens"} and not inputs.sized:
-        found.append(member("levelling", LEVELLING, 0.0))
+        found += shipped
+    elif inputs.scales:
+        found.append(Member("floorless", STRAIGHT, close, -2.0))
+    if scales & {"parameters", "tokens"}:
+        found.append(Member("levelling", LEVELLING, usual))
     if "rise" in inputs.extras:
-        found.append(member("turning", TURNING, -4.0))
-    return [replace(each, amplitudes={**each.amplitudes, **AMPLITUDES}) for each in found]
+        found.append(Member("turning", TURNING, usual, -4.0))
+    return found
 
 
 def growth(inputs: Inputs) -> float:
