@@ -28,6 +28,7 @@ from scaling.model.words import (
     describe_free,
     describe_held_out,
     describe_reading,
+    describe_score,
     describe_set_aside,
 )
 from scaling.units import format_count
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 MOST_FORECASTS_SHOWN = 50
 INTERVAL = "90% interval"
 NOT_SETTINGS = {"flops", "parameters", "tokens", "loss", "cost", "training_flops", "free"}
-NOT_SETTINGS |= {"determined", "law_loss", "correction"}
+NOT_SETTINGS |= {"determined", "law_loss", "correction", "score"}
 
 
 @click.command(context_settings={"show_default": True})
@@ -74,6 +75,7 @@ NOT_SETTINGS |= {"determined", "law_loss", "correction"}
 )
 @question_options
 @click.option("--forecast", type=click.Path(path_type=Path), help="Forecast this file's runs.")
+@click.option("--score", metavar="NAME", help="Also forecast this accuracy or error rate.")
 @click.option("--resamples", type=int, default=200, help="Refits behind each interval.")
 @click.option(
     "--out",
@@ -124,6 +126,7 @@ def _files(fitted: Fit | Fits, targets: Targets, summary: dict[str, Any]) -> dic
     """What `--out` holds. Each group has a numbered folder."""
     from scaling.report.fit_plots import fit_plots
     from scaling.report.plots import draw_plots
+    from scaling.report.score_plot import score_plots
     from scaling.runs.export import write_csv
 
     files: dict[str, str | bytes] = {"fit.json": json.dumps(summary, indent=2) + "\n"}
@@ -137,7 +140,8 @@ def _files(fitted: Fit | Fits, targets: Targets, summary: dict[str, Any]) -> dic
         names = [name for name in points[0] if not name.endswith("_interval") and name != "free"]
         write_csv(names, points, table := StringIO())
         files["optimal_points.csv"] = table.getvalue()
-    return files | draw_plots(fit_plots(fitted, targets.optima(fitted, priced=False)))
+    optima = targets.optima(fitted, priced=False)
+    return files | draw_plots(fit_plots(fitted, optima)) | draw_plots(score_plots(fitted, optima))
 
 
 def _print_groups(fits: Fits, summary: dict[str, Any]) -> None:
@@ -167,7 +171,7 @@ def _print(fitted: Fit, summary: dict[str, Any]) -> None:
     if stuck := summary["at_bounds"]:
         click.echo(f"At a bound, so these runs do not determine: {', '.join(stuck)}.")
     click.echo("MSE {mse:.3g}, R² {r2:.4f}.".format(**summary["diagnostics"]))
-    print_lines(*question.describe(), "")
+    print_lines(*describe_score(summary["score"]), *question.describe(), "")
     _print_rows(_optimum(best, question) for best in optima)
     if settings := [_settings(best) for best in optima if _settings(best)]:
         click.echo()
@@ -251,6 +255,8 @@ def _loss(answer: dict[str, Any], heading: str) -> dict[str, str]:
     cells = _cells(answer, "loss", heading, "{:.4f}".format)
     if answer.get("correction") is not None:
         cells["Correction"] = f"{answer['correction']:+z.4f}"
+    if "score" in answer:
+        cells |= _cells(answer, "score", "Score", "{:#.3g}".format)
     return cells
 
 

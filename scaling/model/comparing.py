@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.model.checks import check_budget, check_target, examine
+from scaling.model.checks import check_budget, check_target
 from scaling.model.groups import split_by
 from scaling.model.held_out import HeldOut, score_held_out
-from scaling.model.intake import explaining
+from scaling.model.intake import explaining, read_table
+from scaling.model.method import Method
 from scaling.model.pair import Comparison, Crossing, Pair
 from scaling.model.summary import default_targets
+from scaling.model.threads import one_thread
 from scaling.model.words import reading_json
 from scaling.runs.load import load_runs
 from scaling.runs.places import listed
@@ -49,6 +51,7 @@ class Recipes:
     def comparisons(self) -> list[Comparison]:
         return self.at(self.targets)
 
+    @one_thread
     def at(self, flops: ArrayLike) -> list[Comparison]:
         """Every group's comparison at each of these computes."""
         amounts = _checked(self.table, flops)
@@ -61,6 +64,7 @@ class Recipes:
         return float(min(ends)), float(max(ends))
 
     @cached_property
+    @one_thread
     def crossings(self) -> list[Crossing]:
         return [found for pair in self.pairs.values() if (found := pair.crossing(*self.span))]
 
@@ -101,6 +105,7 @@ class Recipes:
         }
 
 
+@one_thread
 def compare(
     data: Any,
     by: str,
@@ -122,17 +127,13 @@ def compare(
     targets = _checked(table, at) or default_targets(table.flops.max())
     bare = replace(table, set_aside={}, set_aside_at={}, warnings=())
     warnings, tests, pairs, refused = [*table.warnings], {}, {}, {}
-    held = table.held_out > 0 if table.held_out is not None else np.zeros(len(table), dtype=bool)
-    held &= not held.all()  # A table of test rows alone was chosen to be fitted.
 
     def fitted(group: str) -> Runs:
-        rows = groups[group]
-        runs, tests[group] = bare.take(rows[~held[rows]]), bare.take(rows[held[rows]])
-        if not len(runs):
+        own = bare.take(groups[group])
+        if own.held_out is not None and own.held_out.all() and not table["held_out"].all():
             raise NotIdentifiedError("All its runs are held out.")
-        if (np.array([runs.parameters, runs.tokens, runs.loss]) > 0).all():
-            exempt = [pool] if isinstance(pool, str) else pool
-            warnings.extend(f"{group!r}: {text}" for text in examine(runs, exempt))
+        runs, tests[group], _ = read_table(own, checkpoints="all", pool=pool, method=Method())
+        warnings.extend(f"{group!r}: {text}" for text in runs.warnings)
         return runs
 
     with explaining(table):

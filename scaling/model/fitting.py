@@ -33,6 +33,7 @@ from scaling.model.method import RESAMPLES, USUAL, Method
 from scaling.model.model import Band, Model
 from scaling.model.optimiser import Optimum
 from scaling.model.question import SUPPLY, Question
+from scaling.model.score import ScoreFit, fit_score
 from scaling.model.threads import one_thread
 from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.table import SIZES, Array, Runs
@@ -55,6 +56,8 @@ class Fit:
     """The rows that were held out."""
     origin: Fit | None = field(default=None, repr=False)
     """A fit of the same runs, whose work this one shares."""
+    score: ScoreFit | None = field(default=None, repr=False)
+    """A bounded score as a function of the loss, if one was named."""
 
     @classmethod
     def around(cls, model: Model, table: Runs, space: Space) -> Fit:
@@ -263,7 +266,8 @@ class Fit:
         optima = [at if isinstance(at, Optimum) else self.optimum(at) for at in flops]
         optima = [best for best in optima if not math.isnan(best.parameters)]
         vague = [best.flops for best in optima if not self.answers.determines(best)]
-        return [*self.table.warnings, *doubts(self.runs, vague, self.backtest)]
+        scored = self.score.warnings if self.score else []
+        return [*self.table.warnings, *doubts(self.runs, vague, self.backtest), *scored]
 
     @cached_property
     def settings(self) -> dict[str, SettingLaw]:
@@ -331,6 +335,7 @@ def fit(
     checkpoints: str = "last",
     pool: Collection[str] = (),
     space: Space | None = None,
+    score: str | None = None,
     **question: Any,
 ) -> Fit:
     """Fit a law to files, a study's folder, a Runs, a data frame or a dict of arrays.
@@ -341,7 +346,10 @@ def fit(
     method = Method(law, inputs, pins or {}, bounds or {}, minimum, objective, resamples, seed)
     table, test, _ = read_table(data, columns, where, checkpoints, pool, method=method, space=space)
     asked = Question(**question).about(table, space.dimensions if space else ())
-    result = Fit(table, method, asked, space, test)
     with explaining(table):
+        scored = None if score is None else fit_score(table, score)
+        if score in table.extra and score not in method.words:  # An outcome is no input.
+            table = table.with_columns(**{score: None})
+        result = Fit(table, method, asked, space, test, score=scored)
         _ = result.answers  # Refuse now, and not at the first question.
     return result

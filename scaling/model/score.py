@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import log
 from statistics import NormalDist
@@ -12,9 +13,12 @@ import numpy as np
 
 from scaling.errors import InputError, NotIdentifiedError
 from scaling.laws.law import Law, Prior
+from scaling.model.held_out import Forecast
 from scaling.model.mixture import Mixture
 from scaling.model.model import MOST_ROWS, Band
+from scaling.model.optimiser import Optimum
 from scaling.model.posterior import Columns, Member, Misfit, Posterior, robust_fit
+from scaling.model.threads import one_thread
 from scaling.runs.places import listed
 from scaling.runs.roles import words
 from scaling.runs.table import Array, Runs, is_label
@@ -23,8 +27,9 @@ from scaling.units import Z, parse_number
 FEWEST_RUNS = 5
 LEAST = -0.2
 """Scores from which chance has been subtracted may fall a little below 0."""
-SHOWN = 3.0
-"""A score has begun to move if its trend in the loss is this many standard errors."""
+SHOWN = 3.0, 0.02
+"""A score has begun to move if its trend is this many standard errors, and it has gone this share
+of the way that was left."""
 UNBOUNDED = re.compile(r"\b(loss|ppl|perplexity|bpb|bpc|nll|entropy)\b")
 FALLING = re.compile(r"\b(err|errors?|wer|cer)\b")
 PERCENT = re.compile(r"%|pct|percent", re.IGNORECASE)
@@ -74,8 +79,10 @@ class ScoreFit:
     """Whether the runs show it to follow the loss at all."""
     posterior: Posterior = field(repr=False)
 
-    def at(self, loss: Band | Array | float) -> Band:
-        """The score of a run with each loss. Given a Band, its doubt is carried through."""
+    def at(self, loss: Optimum | Band | Array | float) -> Band:
+        """The score of a run with each loss. The doubt in a forecast is carried through."""
+        if isinstance(loss, Optimum):
+            loss = Band(*np.array([[loss.loss, *loss.loss_interval]]).T)
         value, low, high = loss if isinstance(loss, Band) else [np.atleast_1d(loss)] * 3
         x, down, up = np.log(np.maximum([value, low, high], 1e-9) / self.runs.loss.min())
         nodes = NODES / NODES.std() / Z
@@ -94,6 +101,15 @@ class ScoreFit:
         found[2] = np.maximum(found[2] if self.moves else np.where(x < 0, 1.0, found[2]), found[0])
         middle, *ends = self._own(found.clip(least, 1))
         return Band(middle, np.minimum(*ends), np.maximum(*ends))
+
+    def entries(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Entries of JSON that have a loss and its interval, with the score and its interval."""
+        losses = np.reshape([(row["loss"], *row["loss_interval"]) for row in rows], (-1, 3))
+        scores = np.transpose(self.at(Band(*losses.T))).tolist()
+        return [
+            row | {"score": score, "score_interval": ends}
+            for row, (score, *ends) in zip(rows, scores, strict=True)
+        ]
 
     def values(self, runs: Runs) -> Array:
         """The score that each run reports, or NaN."""
@@ -117,11 +133,12 @@ class ScoreFit:
         )
         return [] if self.moves else [text]
 
-    def to_json(self, test: Runs | None = None, loss: Band | None = None) -> dict[str, Any]:
-        """With held-out runs and the forecast of their loss, also the record on those."""
-        held_out = None
-        if test is not None and loss and (known := np.isfinite(actual := self.values(test))).any():
-            (score, low, high), actual = np.array(self.at(loss))[:, known], actual[known]
+    def to_json(self, unseen: Iterable[Forecast] = ()) -> dict[str, Any]:
+        """With forecasts of the loss of runs that it never saw, also its record on those."""
+        parts = ([self.values(runs), *self.at(Band(*loss))] for runs, loss in unseen)
+        rows, held_out = np.hstack([np.empty((4, 0)), *parts]), None
+        actual, score, low, high = rows[:, np.isfinite(rows[0])]
+        if len(actual):
             held_out = {
                 "runs": len(actual),
                 "error": float(np.abs(score - actual).mean()),
@@ -141,6 +158,7 @@ class ScoreFit:
         return self.unit * (shares if self.rising else 1 - shares)
 
 
+@one_thread
 def fit_score(table: Runs, name: str) -> ScoreFit:
     """Fit the column `name` against the loss, on the runs that have it."""
     if name not in table:
@@ -164,17 +182,19 @@ def fit_score(table: Runs, name: str) -> ScoreFit:
     unit, x = _unit(runs, name, values), np.log(runs.loss / runs.loss[0])
     # In ranks of the loss, so that a diverged run counts as one run.
     link = np.corrcoef(np.arange(len(x)), values)[0, 1] if np.ptp(values) else 0.0
-    moves = bool(link**2 * (len(x) - 2) > SHOWN**2 * (1 - link**2))
+    first, last = (np.median(part) / unit for part in np.array_split(values, 4)[::-3])
+    gone = abs(last - first) > SHOWN[1] * (1 - first if link < 0 else first)
+    moves = bool(gone and link**2 * (len(x) - 2) > SHOWN[0] ** 2 * (1 - link**2))
     rising = bool(link < 0) if moves else not FALLING.search(words(name))
     y = values / unit if rising else 1 - values / unit
     rows = np.unique((np.linspace(0, 1, MOST_ROWS) ** 2 * (len(x) - 1)).round().astype(int))
     rows = rows if len(x) > MOST_ROWS else np.arange(len(x))
     columns, y = {"x": x[rows]}, y[rows]
-    first = robust_fit(SIGMOID, MEMBERS, columns, y, np.full(len(y), 0.01))
+    rough = robust_fit(SIGMOID, MEMBERS, columns, y, np.full(len(y), 0.01))
 
     def misfits(at: Columns) -> list[Misfit]:
-        above, level = at["x"].clip(0), SIGMOID(first.best[None], at)[0]
-        best = SIGMOID(first.best[None], {"x": np.zeros(1)})[0]
+        above, level = at["x"].clip(0), SIGMOID(rough.best[None], at)[0]
+        best = SIGMOID(rough.best[None], {"x": np.zeros(1)})[0]
         return [
             Misfit("noise", 1 + above),
             Misfit("trend", 1 + 5 * above, [at["x"] / 0.15]),
@@ -182,7 +202,7 @@ def fit_score(table: Runs, name: str) -> ScoreFit:
             Misfit("drift", (level - best).clip(0), []),
         ]
 
-    posterior = Posterior(SIGMOID, MEMBERS, misfits, columns, y, start=first.theta)
+    posterior = Posterior(SIGMOID, MEMBERS, misfits, columns, y, start=rough.theta)
     return ScoreFit(name, runs, unit, rising, moves, posterior)
 
 

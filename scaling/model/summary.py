@@ -90,6 +90,7 @@ def _summarise(
         "runs": len(fit.runs),
         **reading_json(fit.runs, fit.warnings(*optima)),
         "held_out": score and asdict(score),
+        "score": fit.score and fit.score.to_json(unseen),
         "method": fit.law,
         "description": describe(fit),
         "formula": fit.core.text,
@@ -167,7 +168,7 @@ def _forecasts(fit: Fit, runs: Runs, band: tuple[Any, Any, Any]) -> list[dict[st
 
 
 def _completed(fit: Fit, runs: Runs, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """With the printed formula's own loss, and Step Law's settings where the law has none."""
+    """With the formula's own loss, Step Law's settings where the law has none, and any score."""
     if fit.core.law and not fit.core.whole:
         for row, loss in zip(rows, fit.core(runs).tolist(), strict=True):
             row |= _strict({"law_loss": loss, "correction": row["loss"] - loss})
@@ -176,7 +177,7 @@ def _completed(fit: Fit, runs: Runs, rows: list[dict[str, Any]]) -> list[dict[st
             sizes = zip(rows, runs.parameters.tolist(), runs.tokens.tolist(), strict=True)
             for row, *size in sizes:
                 row |= {name: rule(*size), f"{name}_interval": rule.interval(*size)}
-    return rows
+    return fit.score.entries(rows) if fit.score else rows
 
 
 def _diagnostics(fit: Fit) -> dict[str, Any]:

@@ -52,6 +52,17 @@ def describe_free(free: Mapping[str, Any], question: Question, cost: float) -> s
     )
 
 
+def describe_score(score: dict[str, Any] | None) -> list[str]:
+    """From what `ScoreFit.to_json` gives."""
+    if not score:
+        return []
+    text = "{name!r} goes from about {chance:.3g} to {ceiling:.3g}, fitted to {runs:,} runs."
+    record = (
+        " On {runs:,} held out, it missed by {error:.3g}, with {coverage:.0%} in their intervals."
+    )
+    return [text.format(**score) + (record.format(**own) if (own := score["held_out"]) else "")]
+
+
 def reading_json(runs: Runs, warnings: Iterable[str]) -> dict[str, Any]:
     """The keys that every command that reads a table prints."""
     return {
