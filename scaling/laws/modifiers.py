@@ -82,7 +82,7 @@ def _any_curve(c: Constants, name: str, fall: Any) -> Any:
     tilt = c(f"{name}.tilt", 0.0, 0.5) + c(f"{name}.tilt.fall", 0.0, 0.2) * fall
     bend = np.sqrt(1 + 4 * np.square(place - c(f"{name}.knee", 0.0, 0.5))) - 1.3
     curve = tilt * place + c(f"{name}.line", 0.0, 0.25) * even + c(f"{name}.bend", 0.0, 0.4) * bend
-    return Expression("spread") * curve
+    return Expression("spread") * np.exp(c(f"{name}.fade", 0.0, 0.7) * fall) * curve
 
 
 def _learnt_by_heart(c: Constants, x: Mapping[str, Any]) -> Any:

@@ -124,7 +124,7 @@ def _candidates(table: Runs, settings: Collection[str]) -> list[str]:
             counter = len(column) > 4 and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
             ranks = np.argsort(np.argsort([column, table.loss]))
             narrow = not 0 < FIRST_SPAN * distinct[0] <= distinct[-1]
-            if counter or (narrow and abs(np.corrcoef(ranks)[0, 1]) > 0.9):
+            if counter or (narrow and abs(np.min(np.corrcoef(ranks))) > 0.9):
                 continue
         found.append(name)
     return found
