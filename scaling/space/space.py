@@ -142,7 +142,7 @@ class Space:
         values = config.values()
         for name, limit in self.limits.items():
             if name == "tokens" and self.flops_levels:  # Tokens follow from these.
-                Choices(self.flops_levels).check("train_flops", config.flops)
+                self._levels.check("train_flops", config.flops)
             limit.check(name, values.get(name))
         if self.head_dim and config.d_model != (config.num_heads or 0) * self.head_dim:
             raise InvalidConfigError(f"d_model must equal num_heads × {self.head_dim}")
@@ -326,6 +326,10 @@ class Space:
     def _shapes(self) -> Shapes:
         lists = tuple(self.widths), tuple(self.layers), tuple(self.heads)
         return shapes_of(*lists, self.head_dim, tuple(self._sizes))
+
+    @cached_property
+    def _levels(self) -> Choices:
+        return Choices(self.flops_levels)
 
     @cached_property
     def _pool(self) -> frozenset[Config]:
