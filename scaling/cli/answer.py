@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from scaling.cli.common import print_lines, print_table
-from scaling.model.words import describe_reading, describe_set_aside
+from scaling.model.words import describe_asked, describe_reading, describe_set_aside
 from scaling.report.describe import describe_amount, describe_answer, describe_checks
 
 if TYPE_CHECKING:
@@ -24,4 +24,6 @@ def print_answer(result: Result) -> None:
     )
     print_table(*describe_answer(result))
     click.echo()
+    if result.fit and result.optimum:
+        print_lines(*describe_asked(result.fit.question, result.optimum))
     print_lines(*result.cautions, *describe_checks(result))

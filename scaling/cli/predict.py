@@ -5,12 +5,26 @@ from typing import Any
 import click
 
 from scaling.cli.answer import print_answer
-from scaling.cli.common import json_option, number, print_json, print_lines, table_options
+from scaling.cli.common import (
+    json_option,
+    law_options,
+    number,
+    print_json,
+    print_lines,
+    question_options,
+    signed,
+    space_option,
+    table_options,
+)
 
 
 @click.command()
 @table_options()
 @click.option("--target", "--at", "target", type=number, help="The size of the big run.")
+@click.option("--for-loss", type=signed, metavar="L", help="Find the cheapest run, in its place.")
+@question_options
+@law_options
+@space_option
 @click.option("--strategy", metavar="NAME", help="adaptive (default), or grid for the textbook.")
 @click.option("--learning-rate", type=number, help="Use this rate.")
 @click.option("--batch-size", type=click.IntRange(min=1), help="Use this batch size.")

@@ -8,10 +8,12 @@ import click
 
 from scaling.cli.common import (
     json_option,
+    law_options,
     number,
     print_json,
     print_lines,
     seed_option,
+    space_option,
     table_options,
 )
 from scaling.model.words import describe_reading, reading_json
@@ -23,6 +25,8 @@ from scaling.units import format_flops
 @click.option("--budget", type=number, required=True, help="FLOPs still to spend on the sweep.")
 @click.option("--target", type=number, required=True, help="FLOPs of the big run.")
 @click.option("--candidates", type=click.Path(path_type=Path), help="Choose among these runs only.")
+@space_option
+@law_options
 @seed_option
 @json_option
 def suggest(sources: Any, budget: float, as_json: bool, **options: Any) -> None:

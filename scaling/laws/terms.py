@@ -86,7 +86,8 @@ class Composed:
 
 
 @lru_cache(maxsize=64)
-def compose(layout: Layout) -> Composed:
+def compose(layout: Layout, core: Law | None = None) -> Composed:
+    """`core` gives the loss over the best run's, in place of the law in the scales."""
     c = _Constants()
     x: dict[str, Any] = {name: Expression(name) for name in (*layout.scales, *layout.extras)}
     x |= {name: Expression(coordinate(name)) for name in layout.numbers}
@@ -101,6 +102,8 @@ def compose(layout: Layout) -> Composed:
     rate = slope + bend
     fall = _coupled(c, rate, size, tokens) if len(layout.scales) == 2 else -rate * (size + tokens)
     loss = np.exp(c("level", 0.0, 0.3)) * (bend + slope * np.exp(fall)) / rate
+    if core:
+        loss, c.priors = core.formula, {**c.priors, **core.priors}
 
     bests = {
         name: _best(c, name, x) + effect(c, layout.labels, f"best {place}")

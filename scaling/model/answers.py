@@ -51,6 +51,7 @@ class Answers:
         guessed: bool,
         question: Question,
         seed: int,
+        buildable: bool,
     ) -> None:
         self.table, self.surface, self.question, self.seed = table, surface, question, seed
         self.sized = len({*SIZES} & {*inputs}) > 1 and bool((table.flops > 0).all())
@@ -62,7 +63,7 @@ class Answers:
         """What can be built, without the constraints and with them."""
         self.cost = question.cost(table, space)
         self.free = Optimiser(surface, space, self.cost, final=False)
-        if not SHAPE.keys() & {*inputs, *question.columns}:
+        if not (buildable or SHAPE.keys() & {*inputs, *question.columns}):
             self.free = self.free.unshaped()
         self.optimiser = replace(self.free, space=question.within(self.free.space, guessed))
         self._found: dict[float, Optimum] = {}

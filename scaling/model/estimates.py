@@ -61,6 +61,11 @@ class LawSurface:
     def constants(self) -> dict[str, float]:
         return self.fit.constants
 
+    @property
+    def has_spare_runs(self) -> bool:
+        """Whether the residuals say anything about the law."""
+        return len(self.runs) >= 3 + np.count_nonzero(np.subtract(*self.fit.law.bounds))
+
     @cached_property
     def refits(self) -> Array:
         count = max(self.method.resamples, FEWEST_RESAMPLES)
@@ -114,7 +119,7 @@ class LawSurface:
     def _doubt(self) -> float:
         """How much of `auto`'s doubt and disagreement counts against this law."""
         fit = self.fit
-        if len(fit.loss) < 3 + np.count_nonzero(np.subtract(*fit.law.bounds)):
+        if not self.has_spare_runs:
             return 1.0
         unit = 1.0 if fit.in_logs else float(np.abs(fit.loss).mean())
         return min(1.0, _scatter(fit) / unit / CLEAN_SCATTER)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from scaling.errors import InputError, NotIdentifiedError
-from scaling.laws.fitter import PENALTIES, Objective
+from scaling.laws.fitter import PENALTIES, LawFit, Objective
 from scaling.laws.formula import LawSpec
 from scaling.laws.isoflop import Method as MinimumMethod
 from scaling.laws.isoflop import Minimum, measured_minima
@@ -39,7 +39,7 @@ from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.runs.table import SIZES, Array, Runs
 from scaling.runs.where import Conditions
 from scaling.space import Space
-from scaling.space.infer import table_space
+from scaling.space.infer import table_space, with_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +54,8 @@ class Fit:
     """What may be trained, if the user or a study said."""
     test: Runs = field(default_factory=lambda: Runs.from_configs([]), repr=False)
     """The rows that were held out."""
+    buildable: bool = False
+    """Whether optima keep to the shapes that can be built."""
     origin: Fit | None = field(default=None, repr=False)
     """A fit of the same runs, whose work this one shares."""
     score: ScoreFit | None = field(default=None, repr=False)
@@ -169,7 +171,18 @@ class Fit:
     def answers(self) -> Answers:
         guessed = not (self.declared or self.space.flops_levels)
         parts = self.surface, self.inputs, self.space, guessed, self.question, self.method.seed
-        return Answers(self.table, *parts)
+        return Answers(self.table, *parts, self.buildable)
+
+    @cached_property
+    def own(self) -> LawFit | None:
+        """The formula as fitted, for the planner. None until there are runs enough to trust it."""
+        if self.law in ("auto", "isoflop") or not len(self.table):
+            return None
+        with suppress(NotIdentifiedError):
+            require_runs(self.table, SIZES[:2])
+            if isinstance(self.surface, LawSurface) and self.surface.has_spare_runs:
+                return self.surface.fit
+        return None
 
     @cached_property
     def minima(self) -> list[Minimum]:
@@ -344,12 +357,14 @@ def fit(
     add, if the runs cannot determine the law.
     """
     method = Method(law, inputs, pins or {}, bounds or {}, minimum, objective, resamples, seed)
-    table, test, _ = read_table(data, columns, where, checkpoints, pool, method=method, space=space)
+    table, test, _ = read_table(
+        data, columns, where, checkpoints, pool, method=method, space=space, need_sizes=False
+    )
     asked = Question(**question).about(table, space.dimensions if space else ())
     with explaining(table):
         scored = None if score is None else fit_score(table, score)
         if score in table.extra and score not in method.words:  # An outcome is no input.
             table = table.with_columns(**{score: None})
-        result = Fit(table, method, asked, space, test, score=scored)
+        result = Fit(table, method, asked, space and with_table(space, table), test, score=scored)
         _ = result.answers  # Refuse now, and not at the first question.
     return result

@@ -39,14 +39,16 @@ def read_table(
     unfinished: bool = False,
     method: Method | None = None,
     space: Space | None = None,
+    need_sizes: bool = True,
 ) -> Table:
     """Read runs, hold the test rows out, and refuse the rest if no one law describes them.
 
-    `pool` names the columns that are known to matter, as do those of `method` and `space`. With a
-    `method`, the table need not have sizes. With `unfinished`, it may be empty.
+    `pool` names the columns that are known to matter, as do those of `method` and `space`. With
+    `unfinished`, the table may be empty.
     """
     options: dict[str, Any] = {"where": where, "checkpoints": checkpoints}
-    if method and method.name in ("auto", "custom"):
+    general = method and method.name in ("auto", "custom")
+    if method and general and not need_sizes:
         options |= {"need_sizes": False, "inputs": method.words}
     if unfinished:
         runs, waiting = load_progress(data, columns, **options)
@@ -54,7 +56,7 @@ def read_table(
         runs = load_runs(data, columns, **options)
         waiting = runs.take(slice(0))
     negative = runs.loss <= 0
-    if negative.any() and "inputs" not in options:
+    if negative.any() and not general:
         raise InputError(
             f"The loss is not positive at {runs.locate(negative)}, and this law fits its "
             "logarithm: use --law auto or a formula, or choose another --column loss=NAME."

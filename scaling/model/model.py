@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scaling.laws.fitter import LawFit
 from scaling.laws.terms import compose, coordinate, textbook
 from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usual_size
 from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels
+from scaling.model.own import Own
 from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
 from scaling.model.priors import Priors, read_priors
 from scaling.model.unusual import further_misfits, growth, sampling, widened
@@ -49,7 +51,8 @@ class Model:
     """The posterior given a table. `settings` are those whose effect is to be modelled.
 
     `space` gives the context length and the vocabulary. With no runs, `flops` places the priors.
-    A setting that a run does not state is taken to be at its best.
+    A setting that a run does not state is taken to be at its best. A user's `own` law takes the
+    place of the one in size and tokens.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Model:
         flops: float = 1e18,
         priors: Priors | None = None,
         named: Sequence[str] = (),
+        own: LawFit | None = None,
     ) -> None:
         self.space = space
         self.priors = priors = priors or read_priors()
@@ -70,7 +74,8 @@ class Model:
         self.axes = inputs.axes
         recipe = {name: setting(top, name).item() for name in (*space.dimensions, "aspect")}
         self._as_it_was = {name: value for name, value in recipe.items() if value == value}
-        self._composed = compose(inputs.layout)
+        self._own = Own.of(own, inputs) if own else None
+        self._composed = compose(inputs.layout, self._own and self._own.law)
         law, y = self._composed.law, inputs.level(table.loss)
         self._guide = np.array([[prior.mean for prior in law.priors.values()]])
         self._largest, self._alike = math.inf, as_the_best(law.priors, inputs, top)
@@ -207,7 +212,7 @@ class Model:
 
     def _place(self, runs: Runs) -> dict[str, Array]:
         """The law's inputs, with each setting that a run does not state at its best."""
-        x = self.inputs(runs)
+        x = self.inputs(runs) | (self._own(runs) if self._own else {})
         self.inputs.free.fill(x, self._level)
         blanks = {name: np.isnan(x[coordinate(name)]) for name in self._composed.bests}
         if blanks := {name: blank for name, blank in blanks.items() if blank.any()}:

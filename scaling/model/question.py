@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from scaling.errors import InputError
 from scaling.model.runtime import Timed
 from scaling.runs.roles import Roles
-from scaling.runs.table import Runs
+from scaling.runs.table import SIZES, Runs
 from scaling.space import Cost, Space
 from scaling.units import format_count, format_flops, format_setting
 
@@ -72,6 +72,11 @@ class Question:
         for name in {SUPPLY, "experts"} & fixed.keys():
             if isinstance(fixed[name], str) or not fixed[name] >= 1:
                 raise InputError(f"{name} must be a count, not {fixed[name]!r}.")
+        for name, value in (*highest.items(), *lowest.items(), *fixed.items()):
+            counts = table.parameters if name == "parameters" else table.tokens
+            small = name in (*SIZES[:2], SUPPLY) and not isinstance(value, str) and len(table)
+            if small and 0 < value < min(counts.min() / 300, 1e5):
+                raise InputError(f"{name}={value:g} lacks its unit: write it as in 8B.")
         return replace(self, max=highest, min=lowest, set=fixed)
 
     def within(self, space: Space, widen: bool) -> Space:

@@ -16,7 +16,8 @@ from scaling.laws.law import Law, Prior
 from scaling.model.inputs import setting, width
 from scaling.model.posterior import Belief, Columns, Member, Misfit, Posterior
 from scaling.runs.record import Run, Status
-from scaling.runs.table import Array, Runs
+from scaling.runs.roles import Roles
+from scaling.runs.table import Array, Runs, is_label
 from scaling.space import Cost, Space
 from scaling.space.cost import INFERENCE_SHARE
 from scaling.units import transformer_parameters
@@ -27,6 +28,8 @@ AMPLITUDES = {"shape": 0.04, "length": 0.01, "noise": 0.03}
 """First guesses at the misfits of log runtime, which the runs soon replace."""
 USUAL_WIDTH, USUAL_BATCH = 512, 64
 FEWEST_TIMED, MOST_TIMED = 3, 150
+PER_NODE = 2
+"""The rank that the reader gives to a count of devices on each node."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,8 +98,13 @@ class Timed(Cost):
     @classmethod
     def of_table(cls, table: Runs, space: Space, served: float, seconds: float) -> Timed:
         """A run's time counts once for each of its devices."""
-        counts = (table[n] for n, role in table.aliases.items() if role == "devices" and n in table)
-        time = setting(table, "seconds") * np.nan_to_num(next(counts, 1.0), nan=1.0)
+        time, ranks = setting(table, "seconds"), {}
+        for name, column in table.extra.items():
+            for role, match in Roles().of(name).items():
+                if role in ("devices", "nodes") and not is_label(column):
+                    ranks[role] = match.rank[0], np.nan_to_num(column, nan=1.0)
+        rank, devices = ranks.get("devices", (PER_NODE, 1.0))
+        time = time * devices * (ranks.get("nodes", (0, 1.0))[1] if rank == PER_NODE else 1.0)
         if len(rows := np.flatnonzero(time > 0)) < FEWEST_TIMED:
             raise InputError(
                 f"A budget in GPU hours or money needs --throughput, or a column of runtimes in "

@@ -85,7 +85,7 @@ def _summarise(
     optima, others = targets.optima(fit), {}
     for law, other in fit.others.items():
         with suppress(InputError):  # It may never reach the loss.
-            others[law] = _answer(other, targets.optima(other, priced=False))
+            others[law] = answer_json(other, targets.optima(other, priced=False))
     return {
         "runs": len(fit.runs),
         **reading_json(fit.runs, fit.warnings(*optima)),
@@ -96,7 +96,7 @@ def _summarise(
         "formula": fit.core.text,
         "inputs": list(fit.inputs),
         "question": asdict(fit.question),
-        **_answer(fit, optima),
+        **answer_json(fit, optima),
         "at_bounds": fit.at_bounds,
         "standard_errors": _strict(fit.standard_errors),
         "forecasts": _forecasts(fit, *asked[0]) if asked else [],
@@ -140,7 +140,8 @@ def _strict(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value if finite(value) else None for name, value in values.items()}
 
 
-def _answer(fit: Fit, optima: list[Optimum]) -> dict[str, Any]:
+def answer_json(fit: Fit, optima: list[Optimum]) -> dict[str, Any]:
+    """A law's constants, some optima under it, and its backtest."""
     rows = [optimum_json(best) for best in optima]
     for row, best in zip(rows, optima if fit.answers.sized else (), strict=False):
         row["determined"] = fit.answers.determines(best)

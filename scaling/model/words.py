@@ -9,6 +9,7 @@ from scaling.units import format_count
 
 if TYPE_CHECKING:
     from scaling.model.held_out import HeldOut
+    from scaling.model.optimiser import Optimum
     from scaling.model.question import Question
     from scaling.runs.table import Runs
 
@@ -37,9 +38,23 @@ def describe_held_out(score: HeldOut | None) -> list[str]:
     ]
 
 
+def describe_asked(question: Question, best: Optimum) -> list[str]:
+    """The constraints and the cost behind an optimum, and what came of them."""
+    lines = question.describe()
+    if best.cost_interval:
+        low, high = map(question.format, best.cost_interval)
+        lines.append(
+            f"{question.heading} to reach that loss: {question.format(best.cost)} "
+            f"({low} to {high})."
+        )
+    elif question.unit != "flops":
+        lines.append(f"{question.heading} for this run: {question.format(best.cost)}.")
+    return lines + ([describe_free(vars(best.free), question, best.cost)] if best.free else [])
+
+
 def describe_free(free: Mapping[str, Any], question: Question, cost: float) -> str:
     """What the constraints cost, from the fields of a `Free`."""
-    at = f"At {question.format(cost)} ({question.heading})"
+    at = f"For {question.format(cost)} {question.heading.replace('Money', 'in money')},"
     if free["waste"] < 5e-4:
         return f"{at} the constraints cost nothing."
     return (

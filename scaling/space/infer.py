@@ -70,6 +70,17 @@ def table_space(table: Runs, *, shaped: bool = False, settings: Iterable[str] = 
     return infer_space(table, shaped=shaped, settings=settings)
 
 
+def with_table(space: Space, table: Runs) -> Space:
+    """A declared space, with the table's rates, batches and context where it names none."""
+    tried = infer_space(table)
+    return replace(
+        space,
+        batch_sizes=space.batch_sizes or tried.batch_sizes,
+        learning_rates=space.learning_rates or tried.learning_rates,
+        seq_len=tried.seq_len if space.seq_len == Space.seq_len else space.seq_len,
+    )
+
+
 def _tried(column: NDArray[Any]) -> Dimension | None:
     """Nothing says which untried values make sense, so counts and labels stay those tried."""
     if is_label(column):

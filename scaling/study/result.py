@@ -11,6 +11,8 @@ from scaling.model.checks import doubts
 from scaling.model.fitting import Fit
 from scaling.model.held_out import HeldOut
 from scaling.model.model import Model
+from scaling.model.optimiser import Optimum
+from scaling.model.summary import answer_json
 from scaling.model.words import reading_json
 from scaling.services.base import Terms, Truth
 from scaling.strategies.base import Recommendation, State
@@ -37,6 +39,10 @@ class Result:
     warnings: tuple[str, ...] = ()
     held_out: HeldOut | None = None
     """The score on a table's rows with `split=test`."""
+    fit: Fit | None = field(default=None, repr=False, compare=False)
+    """The law and the question behind a prediction. None for a study of which nothing is asked."""
+    optimum: Optimum | None = None
+    """That fit's answer: its settings' intervals, and what any constraints cost."""
 
     @property
     def simulated(self) -> bool:
@@ -57,7 +63,7 @@ class Result:
     @property
     def cautions(self) -> list[str]:
         """Whatever should lower a reader's trust in the answer."""
-        own = doubts(self.state.table, [], self.backtest) if self.terms else ()
+        own = doubts(self.state.table, [], self.backtest) if self.terms and not self.optimum else ()
         return [*self.warnings, *own]
 
     def to_json(self) -> dict[str, Any]:
@@ -88,6 +94,10 @@ class Result:
             "law": dict(answer.law),
             "rounds": [each.proposal.reason for each in self.rounds],
         }
+        if self.fit and self.optimum:
+            payload |= answer_json(self.fit, [self.optimum])
+            payload |= {"method": self.fit.law, "formula": self.fit.core.text}
+            payload["question"] = asdict(self.fit.question)
         if self.terms and self.source:
             payload["study"] = str(self.source)
         if self.truth:

@@ -40,7 +40,11 @@ class Decision:
     @classmethod
     def of(cls, state: State, final: bool = False, fitted: Model | None = None) -> Decision:
         """A plan considers every open setting, and the answer only those that runs have varied."""
-        costs, space, table = learn_costs(state), state.space, state.table
+        costs, space, table, fit = learn_costs(state), state.space, state.table, state.fit
+        if fit and final:
+            costs = replace(costs, cost=fit.answers.cost) if space.unit == "flops" else costs
+            hazards = Hazards(fit.model, state.runs, space)
+            return cls(fit.model, costs, hazards, state.target, tolerance=FINE)
         settings: Mapping[str, Dimension] = open_settings(space)
         if state.given is not None:
             settings = swept_settings(table, space) | ({} if final else settings)
@@ -52,7 +56,10 @@ class Decision:
             if not len(table)
             else None
         )
-        model = fitted or Model(table, space, settings, flops=first.flops if first else 1.0)
+        if fit and fit.method.inputs:
+            settings = {name: each for name, each in settings.items() if name in fit.method.inputs}
+        flops, own = first.flops if first else 1.0, fit.own if fit else None
+        model = fitted or Model(table, space, settings, flops=flops, own=own)
         hazards = Hazards(model, state.runs, space)
         return cls(model, costs, hazards, state.target, tolerance=FINE if final else ROUGH)
 

@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from scaling.laws.screen import cells, require_surface
-from scaling.model.model import DIVERGED, FAR_OFF, Model
+from scaling.model.model import DIVERGED, FAR_OFF
 from scaling.runs.table import Runs
 from scaling.strategies.adaptive.decision import Decision
 from scaling.strategies.adaptive.design import design_round
@@ -60,16 +60,23 @@ class Adaptive:
 
     def recommend(self, state: State) -> Recommendation:
         require_completed(state)
-        require_surface(cells(state.table)[0])
+        if not state.fit:
+            require_surface(cells(state.table)[0])
         decision, space = Decision.of(state, final=True), state.space
-        model, costs = decision.model, decision.costs
-        config = space.config(decision.best, 0, final=True)
+        model, costs = state.fit.surface if state.fit else decision.model, decision.costs
+        optimiser, own = decision.optimiser, model is decision.model
+        optimiser = optimiser if own else replace(optimiser, surface=model, penalty=None)
+        config = space.config(decision.best if own else optimiser.best(state.target), 0, final=True)
         loss, low, high = (float(v[0]) for v in model.forecast(Runs.from_configs([config])))
-        ideal = replace(decision.optimiser.unshaped(), penalty=None).size_band(state.target)[1]
+        ideal = replace(optimiser.unshaped(), penalty=None).size_band(state.target)[1]
         size, *ends = np.concatenate(ideal).tolist()
         allowed = np.clip(ends, *space.size_range).tolist()
         sizes = min(allowed[0], config.parameters), max(allowed[1], config.parameters)
-        notes = *size_notes(size, state.space), *edge_notes(config, state.space), *_left_out(model)
+        notes = (
+            *size_notes(size, state.space),
+            *edge_notes(config, state.space),
+            *_left_out(model.runs),
+        )
         return Recommendation(
             config,
             loss,
@@ -83,8 +90,8 @@ class Adaptive:
         )
 
 
-def _left_out(model: Model) -> list[str]:
-    count = sum(model.runs.set_aside.get(reason, 0) for reason in (FAR_OFF, DIVERGED))
+def _left_out(runs: Runs) -> list[str]:
+    count = sum(runs.set_aside.get(reason, 0) for reason in (FAR_OFF, DIVERGED))
     return [f"Runs left out as diverged or too far off the law: {count}."] if count else []
 
 
