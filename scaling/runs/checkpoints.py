@@ -100,7 +100,8 @@ def find_logs(sheet: Sheet, loss: Array, *, one_of_several: bool) -> Logs | None
         points, even, _ = _spacing(run[placed], progress[placed])
     # A name that only restates the size may be a family of separate runs, each with its last step.
     suspect = stepped and named and points >= 3
-    if (strong and points >= 2) or (suspect and (finer or points >= SURE)):
+    long = named and (stepped or even) and points >= SURE
+    if (strong and points >= 2) or (suspect and finer) or long:
         evidence = f"by {name.name}" if name else "one to a file"
         logs = Logs(run, progress, evidence, named=True)
     elif (even and points >= (4 if marked else SURE if restarts is None else SUSPECT + 2)) or (

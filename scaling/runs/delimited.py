@@ -10,6 +10,7 @@ from itertools import chain, islice
 
 from scaling.errors import InputError
 from scaling.runs.blocks import BLOCK, Block, Skipped
+from scaling.runs.cells import MISSING
 from scaling.runs.roles import Roles, is_secret
 
 DELIMITERS = ",;\t| "
@@ -60,7 +61,7 @@ def delimited_blocks(
                     continue
                 if len(words) < 2 or words[0][0] == "#" or _distinct(row) == header:
                     continue
-            if row[0][:1] == "#" and not row[0][1:2].isdigit():
+            if re.match(r"#(?!\d)", row[0]) and not MISSING.fullmatch(row[0]):
                 continue
             if SUMMARY.fullmatch(row[0]):
                 skipped.setdefault("summary row", []).append(line)

@@ -38,7 +38,6 @@ def load_runs(
     need_loss: bool = True,
     need_sizes: bool = True,
     inputs: Collection[str] = (),
-    allow_empty: bool = False,
 ) -> Runs:
     """Read runs from a file, a folder, a study, a data frame, arrays, a Runs, or a list of those.
 
@@ -48,11 +47,11 @@ def load_runs(
 
     With `need_loss=False` every row is kept, in order, and one without a size is an error. With
     `need_sizes=False`, sizes that the table does not have are NaN; `inputs` names columns that the
-    caller will use in their place. `allow_empty` accepts a source that has no usable row.
+    caller will use in their place.
     """
     request = Request(Where(where), checkpoints, need_loss, need_sizes, inputs)
     runs = _load(source, Roles(columns), request)[0]
-    if not len(runs) and not allow_empty:
+    if not len(runs):
         reasons = listed([f"{count} {reason}" for reason, count in runs.set_aside.items()])
         with _naming(source):
             raise InputError(
@@ -212,7 +211,7 @@ def _parts(source: Any, label: str, roles: Roles, request: Request, seen: _Seen)
     )
     sheets = [
         Sheet(_labelled(part, label), roles, label)
-        for _, part in groupby(map(expand_cells, blocks), lambda block: block.table)
+        for _, part in groupby((expand_cells(b, roles) for b in blocks), lambda block: block.table)
     ]
     if not request.need_loss and CUT_OFF in skipped:
         raise InputError(f"line {skipped[CUT_OFF][0]} is cut off.")

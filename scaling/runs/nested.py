@@ -18,6 +18,7 @@ from scaling.runs.blocks import BLOCK, MAX_ROWS, Block, Skipped, check_rows
 from scaling.runs.roles import Roles, is_secret
 
 CUT_OFF = "line cut off"
+_RECORD = re.compile(r"\s*\{\s*['\"}]")
 
 
 def memory_blocks(source: Any, roles: Roles) -> Iterator[Block]:
@@ -164,21 +165,28 @@ def _flatten(rows: Sequence[Any], prefix: str) -> Iterator[tuple[str, Sequence[A
             )
 
 
-def expand_cells(block: Block) -> Block:
+def expand_cells(block: Block, roles: Roles) -> Block:
     """Spread cells that hold whole records, such as the `summary` and `config` of W&B's API."""
     columns: dict[str, Sequence[Any]] = {}
     for name, cells in block.columns.items():
-        first = next((c for c in cells if c is not None and (type(c) is not str or c)), "")
-        if isinstance(first, dict) or re.match(r"\s*\{\s*['\"}]", str(first)):
-            columns.update(_flatten(list(map(_record, cells)), f"{name}."))
-        else:
+        first = islice((c for c in cells if c is not None and (type(c) is not str or c)), 3)
+        if not any(isinstance(cell, dict) or _RECORD.match(str(cell)) for cell in first):
             columns[name] = cells
+            continue
+        records = list(map(_record, cells))
+        columns |= (spread := dict(_flatten([each or {} for each in records], f"{name}.")))
+        if None in records and any(map(roles.of, spread)):
+            place = f"{block.counted_in} {block.places[records.index(None)]}"
+            raise InputError(f"the record under {name!r} in {place} is damaged.")
     return replace(block, columns=columns)
 
 
-def _record(cell: Any) -> dict[str, Any]:
-    if isinstance(cell, str) and (cell := _parse(text := cell.strip())[0]) is None:
+def _record(cell: Any) -> dict[str, Any] | None:
+    """The record in a cell, empty if there is none, or None if it cannot be read."""
+    if not isinstance(cell, str) or "{" not in cell:
+        return cell if isinstance(cell, dict) else {}
+    if (record := _parse(text := " ".join(cell.split()))[0]) is None:
         text = re.sub(r"\b(?:np|numpy)\.\w+\(([^()]*)\)", r"\1", text)
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            cell = ast.literal_eval(re.sub(r"(?<=[ \[])(-?inf|nan)(?=[,}\]])", r"'\1'", text))
-    return cell if isinstance(cell, dict) else {}
+            record = ast.literal_eval(re.sub(r"(?<=[ \[])(-?inf|nan)(?=[,}\]])", r"'\1'", text))
+    return record if isinstance(record, dict) else None

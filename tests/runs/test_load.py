@@ -38,6 +38,7 @@ SAVED = {
     "title": "Loss against model size, March\nloss\n\n" + CLEAN + ",,\n\nSource: run 7\n",
     "numpy": "# " + CLEAN.replace(",", " "),
     "comments": "# N, D and loss\n" + CLEAN + "# 1e9,2e9,3.0\n",
+    "spreadsheet error": "rank,N,D,loss\n" + "".join(f"#N/A,{row}\n" for row in ROWS.split()),
     "repeated header": CLEAN.replace("\n70e9", "\nparameters,tokens,loss\n70e9"),
     "appended table": CLEAN.replace("70e9,1.4e12,1.95", "loss,tokens,parameters\n1.95,1.4e12,70e9"),
     "other names": "Model Size,throughput/total_tokens,eval/final_loss\n" + ROWS,
@@ -194,8 +195,7 @@ def test_candidates_keep_every_row_in_order(save):
 
 
 @pytest.mark.parametrize("text", ["", "\n", "N,D,loss\n", "[]", '{"runs": []}'])
-def test_an_empty_file_is_refused_unless_allowed(save, text):
-    assert len(load_runs(save(text), allow_empty=True)) == 0
+def test_an_empty_file_has_no_progress_and_no_runs(save, text):
     assert list(map(len, load_progress(save(text)))) == [0, 0]
     with pytest.raises(InputError, match="no runs"):
         load_runs(save(text))
@@ -206,6 +206,7 @@ def test_an_empty_file_is_refused_unless_allowed(save, text):
     [
         ("N,loss\n1e9,3\n", "only parameters, so add --column tokens=NAME; the columns are 'N'"),
         ("N,D,score\n1e9,1e10,3\n", "--column loss=NAME"),
+        ("N,D,summary\n1e8,1e9,{'loss': 3}\n1e8,2e9,{'loss': 2\n", "'summary' in line 3 is dam"),
         (ROWS, "two of parameters, tokens and FLOPs"),
         (CLEAN + "1e9,1e1O,3\n", "line 5 has '1e1O' under 'tokens'"),
         (CLEAN + "1,000,000,1e9,3\n", "line 5 has 5 cells"),
