@@ -39,6 +39,8 @@ AMPLITUDES = {
     "scatter": (-4.5, 1.5),
     "beyond": (-1.5, 0.0),
 }
+WAVY = {"joint": (0.0, 0.7), "local": (0.0, 0.7), "scatter": (-2.0, 1.0)}
+"""A curve with humps, of which a falling law explains little."""
 OF_THE_FORM = (*OF_THE_LAW, "joint", "even", "local")
 DENSE = 200
 """A sweep of more runs than this shows how its settings act together."""
@@ -62,6 +64,8 @@ def widened(members: list[Member], inputs: Inputs) -> list[Member]:
         found.append(Member("floorless", STRAIGHT, close, -2.0))
     if scales & {"parameters", "tokens"}:
         found.append(Member("levelling", LEVELLING, usual))
+    if inputs.scales and len(inputs.columns) == 1:
+        found.append(Member("wavy", STRAIGHT, usual | WAVY, -4.0))
     if "rise" in inputs.extras:
         found.append(Member("turning", TURNING, usual, -4.0))
     return found
