@@ -11,8 +11,9 @@ import time
 import numpy as np
 
 import scaling
-from benchmarks import DATA
+from benchmarks import DATA, SIXTEEN
 from benchmarks.markdown import print_markdown
+from scaling.laws.screen import well_tuned
 from simulator import load_world
 
 TABLES = {
@@ -122,6 +123,28 @@ def simulated(worlds, seeds):
     print_markdown("A true 1.3×", ["Design", *header], lines)
 
 
+def halves(splits=5):
+    """Real noise and misfit: half of each table's runs, said to have needed less of everything."""
+    lines = []
+    for gain in 1, GAIN:
+        found = []
+        for path, seed in itertools.product(SIXTEEN, range(splits)):
+            runs = well_tuned(scaling.load_runs(path, {"split": ""}))
+            other = np.random.default_rng(seed).permutation(len(runs)) % 2
+            table = {name: runs[name] / gain ** (other / 2) for name in ("parameters", "tokens")}
+            table |= {"loss": runs.loss, "recipe": other}
+            (each,) = scaling.compare(
+                table, "recipe", baseline=0, at=10 * runs.flops.max()
+            ).comparisons
+            low, high = each.multiplier_interval
+            found.append((low <= gain <= high, low > 1, high < 1, np.sqrt(high / max(low, 1e-9))))
+        *shares, widths = np.transpose(found)
+        cells = [f"{share.mean():.0%}" for share in shares]
+        lines.append([f"{gain}×", str(len(found)), *cells, f"×{np.median(widths):.2f}"])
+    header = ["Truth", "Pairs", "Multiplier held", "Called better", "Called worse", "±"]
+    print_markdown("Halves of real tables", header, lines)
+
+
 def corpora():
     path, lines = DATA / "wide" / "three_corpora.csv", []
     for loss in "c4_loss", "task_loss", "val_loss":
@@ -145,5 +168,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=120)
     arguments, start = parser.parse_args(), time.process_time()
     simulated(arguments.worlds, arguments.seeds)
+    halves()
     corpora()
     print(f"{time.process_time() - start:.0f} s of CPU")

@@ -363,7 +363,7 @@ def fit(
     asked = Question(**question).about(table, space.dimensions if space else ())
     with explaining(table):
         scored = None if score is None else fit_score(table, score)
-        if score in table.extra and score not in method.words:  # An outcome is no input.
+        if score and score in table.extra and score not in method.words:  # It is no input.
             table = table.with_columns(**{score: None})
         result = Fit(table, method, asked, space and with_table(space, table), test, score=scored)
         _ = result.answers  # Refuse now, and not at the first question.

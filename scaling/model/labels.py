@@ -16,13 +16,13 @@ from scaling.model.inputs import Inputs
 from scaling.model.posterior import Columns, Member, Misfit
 from scaling.runs.table import Array, Runs
 
-SIMPLE = {"multiplier": (WORTH, 0.8), "offset": (("offset",), -0.3)}
-"""Choices may differ in one way alone: its parts, and its log odds against any difference."""
 NONE, OWN_MISFIT = (log(1e-4), 0.0), (log(0.001), 1.0)
-"""The log amplitude of a choice's own misfit, if so and if not."""
+"""The log amplitude of a choice's own misfit, where choices differ simply, and otherwise."""
 PARTING = (log(0.055), 0.0)
 """Beyond the runs, a gap between choices drifts by this share of itself for each factor of e in
 compute. It is about the least that holds the gaps between the corpora of Brandfonbrener et al."""
+SIMPLE = {"multiplier": (WORTH, 0.8, NONE), "offset": (("offset",), -0.3, PARTING)}
+"""Choices may differ in one way alone: its parts, its log odds, and how it drifts."""
 PAIRED = (log(3e-4), 2.0)
 """That of what runs of one size and length share, such as a shape's quirks or the data's order."""
 
@@ -31,12 +31,12 @@ def with_labels(members: list[Member], labels: Labels) -> list[Member]:
     """Each member with any difference between the choices, and with each simple one."""
     if not labels:
         return members
-    own = [*(coordinate(name) for name, _ in labels), "parting"]
+    own = [coordinate(name) for name, _ in labels]
     free = dict.fromkeys(own, OWN_MISFIT) | {"paired": PAIRED, "parting": PARTING}
     found = [replace(member, amplitudes={**member.amplitudes, **free}) for member in members]
-    for (name, (parts, odds)), member in product(SIMPLE.items(), found):
+    for (name, (parts, odds, parting)), member in product(SIMPLE.items(), found):
         pins = dict.fromkeys(constants(labels, (WORTH | SHAPE).keys() - parts), (0.0, 0.0))
-        amplitudes = {**member.amplitudes, **dict.fromkeys(own, NONE)}
+        amplitudes = {**member.amplitudes, **dict.fromkeys(own, NONE), "parting": parting}
         priors = {**member.constants, **pins}
         found.append(Member(f"{member.name}, {name}", priors, amplitudes, member.log_odds + odds))
     return found

@@ -29,6 +29,9 @@ MULTIPLIERS = math.log(MOST_MULTIPLIER) * np.sinh(np.linspace(-4, 4, 61)) / math
 KNOTS = np.sinh(np.linspace(-3.2, 3.2, 23)) * 3
 """The log computes, about the runs' middle, between which the best runs are interpolated."""
 FEWEST_LEVELS, LEAST_SPAN = 3, 2.0
+SLOPE_DOUBT = 0.02
+"""What a multiplier is worth in loss hangs on the frontier's slope, which beyond the runs strays by
+this share for each factor of e in compute. Chosen on `benchmarks.compare --worlds tune`."""
 LADDER = 0.35
 """Runs whose log sizes at each compute lie this close say nothing of the best size."""
 
@@ -106,7 +109,10 @@ class Pair:
     def difference(self, flops: Array) -> tuple[Band, Array]:
         """The group's loss less the baseline's, and the chance that it is below 0."""
         group, baseline = (self.model.belief(self.best(side, flops)) for side in (1, 0))
-        gaps = Mixture(self.model.posterior.weights, *self.model.posterior.gaps(group, baseline))
+        means, variances = self.model.posterior.gaps(group, baseline)
+        reach = np.log(flops / self.model.runs.flops.max()).clip(0)[:, None]
+        variances = variances + (SLOPE_DOUBT * reach * means) ** 2
+        gaps = Mixture(self.model.posterior.weights, means, variances)
         return Band(*np.exp(baseline.mean) * np.expm1(gaps.quantiles())), gaps.below(0.0)
 
     def multiplier(self, flops: float) -> tuple[float, Interval]:
