@@ -29,9 +29,14 @@ def quick(fitters):
     return [name for name in fitters if not any(word in name for word in SLOW)]
 
 
-@parametrize(fit_checks("chinchilla"))
-def test_our_plain_fit(check):
+@parametrize(fit_checks("auto"))
+def test_our_default_fit(check):
     check()
+
+
+@pytest.mark.parametrize(("law", "seed"), [("auto", 1), ("chinchilla", 0), ("chinchilla", 1)])
+def test_our_fits_pass(law, seed):
+    check_fit(law, seed=seed)
 
 
 @pytest.mark.parametrize("name", quick(SOUND))
@@ -47,8 +52,7 @@ def test_faulty_fitters_are_caught_and_told_why(name):
 
 def test_other_truths_tell_an_additive_fit_from_a_coupled_one():
     world = {"E": 1.7, "A": 400, "B": 900, "alpha": 0.33, "beta": 0.32, "coupling": 0.5}
-    checks = {check.name: check for check in fit_checks("auto", worlds=world)}
-    checks["recovers_a_known_surface"]()
+    check_fit("auto", worlds=world)
     with pytest.raises(AssertionError, match=r"^recovers_a_known_surface"):
         check_fit(solve, worlds=[world])
 

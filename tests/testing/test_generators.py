@@ -26,7 +26,7 @@ def test_keywords_fix_or_bound_what_is_drawn(world, sweep):
 
 def test_a_failing_table_shrinks_to_one_that_can_be_pasted():
     table = find(
-        tables(sweep=sweeps("grid"), outliers=3), lambda each: (each.loss > 1.2 * each.truth).any()
+        tables(outliers=3, E=2, alpha=0.3, beta=0.3), lambda each: (each.loss > 1.2 * each.truth).any()
     )
     assert (len(table.loss), table.outliers, table.source["noise"]) == (16, {0: 2.0}, 0)
     assert eval(repr(table), {"Table": Table}).loss.tolist() == table.loss.tolist()
