@@ -85,7 +85,10 @@ if __name__ == "__main__":
     parser.add_argument("--peer", action="store_true", help="try simple-scaling-laws alone")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    groups = {"Sound fitters": {f"our `{law}`": law for law in OURS} | SOUND, "Faulty fitters": FAULTY}
+    groups = {
+        "Sound fitters": {f"our `{law}`": law for law in OURS} | SOUND,
+        "Faulty fitters": FAULTY,
+    }
     with threadpool_limits(1):
         if arguments.peer:
             peer(arguments.seeds)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 
 from simulator import load_world
 from simulator.testing import Table, sweeps, tables, worlds
@@ -25,8 +25,11 @@ def test_keywords_fix_or_bound_what_is_drawn(world, sweep):
 
 
 def test_a_failing_table_shrinks_to_one_that_can_be_pasted():
+    quick = settings(phases=[Phase.generate, Phase.shrink])
     table = find(
-        tables(outliers=3, E=2, alpha=0.3, beta=0.3), lambda each: (each.loss > 1.2 * each.truth).any()
+        tables(outliers=3, E=2, alpha=0.3, beta=0.3),
+        lambda each: (each.loss > 1.2 * each.truth).any(),
+        settings=quick,
     )
     assert (len(table.loss), table.outliers, table.source["noise"]) == (16, {0: 2.0}, 0)
     assert eval(repr(table), {"Table": Table}).loss.tolist() == table.loss.tolist()
