@@ -103,6 +103,8 @@ def stays_in_the_space(studies: Studies) -> None:
         replace(world.space, pool=world.space.finals, **free).check(config)
     except InvalidConfigError as error:
         raise AssertionError(f"the big run is not allowed: {error}. {advice}") from None
+    if world.space.unit == "seconds":
+        advice = "It would run out of time or memory: leave a margin, or try its shape first."
     fits = world.truth(config, world.target).fits
     require(fits, f"the big run exceeds the target: {config}. {advice}")
 
