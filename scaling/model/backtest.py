@@ -61,7 +61,7 @@ def _best(runs: Runs) -> Runs:
 
 
 def score(small: Runs, large: Runs, forecast: Band) -> Backtest:
-    loss, low, high = forecast
+    loss, low, high = np.nan_to_num(forecast)  # A formula that gives no loss has missed it all.
     return Backtest(
         len(small),
         len(large),

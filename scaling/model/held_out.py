@@ -40,7 +40,7 @@ def unseen(forecast: Forecast, *seen: Runs) -> Forecast:
 def score_held_out(forecasts: Iterable[Forecast]) -> HeldOut | None:
     """One score over all the rows that have a loss, or None if none has."""
     rows = np.hstack([np.empty((4, 0)), *([runs.loss, *band] for runs, band in forecasts)])
-    actual, loss, low, high = rows[:, np.isfinite(rows[0])]
+    actual, loss, low, high = np.nan_to_num(rows[:, np.isfinite(rows[0])])
     if not len(actual):
         return None
     return HeldOut(

@@ -15,9 +15,10 @@ from scaling.model.columns import choose
 from scaling.model.method import Method
 from scaling.model.words import describe_set_aside
 from scaling.runs.load import load_progress, load_runs
-from scaling.runs.table import SIZES, Runs, is_label
+from scaling.runs.table import SIZES, Runs, as_labels, is_label
 from scaling.runs.where import Conditions, spelled
-from scaling.space import Space
+from scaling.space import Choices, Space
+from scaling.units import format_setting
 
 
 class Table(NamedTuple):
@@ -55,6 +56,7 @@ def read_table(
     else:
         runs = load_runs(data, columns, **options)
         waiting = runs.take(slice(0))
+    runs, waiting = conformed(runs, space), conformed(waiting, space)
     negative = runs.loss <= 0
     if negative.any() and not general:
         raise InputError(
@@ -71,6 +73,23 @@ def read_table(
         warnings = examine(_comparable(runs, exempt), exempt)
         runs = replace(runs, warnings=tuple(dict.fromkeys([*runs.warnings, *warnings])))
     return Table(runs, test, waiting)
+
+
+def conformed(runs: Runs, space: Space | None) -> Runs:
+    """With each declared setting's column as the space holds it. A file spells `true` as text."""
+    for name, allowed in (space.settings if space else {}).items():
+        if name not in runs or not (allowed.labelled or is_label(runs[name])):
+            continue
+        cells, places = np.unique(as_labels(runs[name]), return_inverse=True)
+        known: dict[str, Any] = {"": "" if allowed.labelled else np.nan}
+        if isinstance(allowed, Choices):
+            spellings = (format_setting(value).lower() for value in allowed.values)
+            known |= zip(spellings, allowed.column.tolist(), strict=True)
+        if not allowed.labelled and (odd := [c for c in cells if c.lower() not in known]):
+            raise InputError(f"{name} must be in {allowed}, and the table has {odd[0]!r}.")
+        values = np.array([known.get(cell.lower(), cell) for cell in cells])
+        runs = runs.with_columns(**{name: values[places]})
+    return runs
 
 
 def _used(runs: Runs, method: Method | None, space: Space | None) -> list[str]:

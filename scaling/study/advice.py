@@ -14,14 +14,14 @@ from scaling.model.checks import LARGEST_COUNT, check_target
 from scaling.model.columns import own_names
 from scaling.model.fitting import Fit
 from scaling.model.held_out import score_held_out
-from scaling.model.intake import Table, explaining, only_path, read_beside, read_table
+from scaling.model.intake import Table, conformed, explaining, only_path, read_beside, read_table
 from scaling.model.method import Method
 from scaling.model.question import SUPPLY, Question
 from scaling.model.threads import one_thread
 from scaling.model.words import describe_set_aside
 from scaling.runs.record import FIELDS as CONFIG_FIELDS
 from scaling.runs.record import Config, Run, Status
-from scaling.runs.table import SIZES, Runs
+from scaling.runs.table import SIZES, Runs, is_label
 from scaling.runs.where import Conditions, spelled
 from scaling.services.base import Oracle, Truth
 from scaling.services.open import is_url, open_service
@@ -204,8 +204,9 @@ def suggest(
         )
     offered, rows = both.take(slice(0)), dict[Config, int]()
     if candidates is not None:
-        offered = read_beside(candidates, both, "candidates", columns, where)
-        offered = offered.take(~_among(offered, Runs.join([both, test])))
+        offered = conformed(read_beside(candidates, both, "candidates", columns, where), declared)
+        own = [*method.words, *(declared.settings if declared else ())]
+        offered = offered.take(~_among(offered, Runs.join([both, test]), own))
         if offered.held_out is not None:
             offered = offered.take(~(offered.held_out > 0))
         if not len(offered):
@@ -281,17 +282,19 @@ def _check_amounts(**amounts: float | None) -> None:
             raise InputError(f"The {name} must be a positive number, got {amount}.")
 
 
-def _among(offered: Runs, known: Runs) -> Any:
+def _among(offered: Runs, known: Runs, own: Sequence[str]) -> Any:
     """Which candidates have been run, to the three or four digits that people type."""
-    names = [
-        name
-        for name in ("parameters", "tokens", "learning_rate", "batch_size", "d_model")
-        if name in offered.columns() and name in known.columns()
-    ]
+    usual = "parameters", "tokens", "learning_rate", "batch_size", "d_model"
+    names = [name for name in (*usual, *own) if name in offered and name in known]
 
-    def keys(runs: Runs) -> list[tuple[float, ...]]:
-        rounded = (np.round(np.log(runs.columns()[name]), 3) for name in names)
-        return list(zip(*(np.nan_to_num(column).tolist() for column in rounded), strict=True))
+    def key(column: Any) -> list[Any]:
+        if not is_label(column):
+            with np.errstate(all="ignore"):
+                column = np.nan_to_num(np.round(np.log(column + 0j), 3))
+        return list(column.tolist())
+
+    def keys(runs: Runs) -> list[tuple[Any, ...]]:
+        return list(zip(*(key(runs[name]) for name in names), strict=True))
 
     seen = set(keys(known))
     return np.array([key in seen for key in keys(offered)], dtype=bool)

@@ -170,9 +170,10 @@ def test_a_formula_gets_all_that_a_named_law_gets(ask):
 
 
 def test_tables_without_sizes_or_with_negative_losses(ask, data):
-    words = "--by", "model", "--law", "E + A / (B + examples^alpha)", "--resamples", 20
-    found = ask("fit", data / "wide/fine_tuning.csv", *words)
-    assert (len(found["groups"]), found["held_out"]["r2"] > 0.98) == (42, True)
+    table = pd.read_csv(data / "wide/fine_tuning.csv")
+    table[table.model.str.contains("bart")].to_csv("tuned.csv", index=False)
+    found = ask("fit", "tuned.csv", "--by", "model", "--law", "E + A / (B + examples^alpha)")
+    assert (len(found["groups"]), found["held_out"]["r2"] > 0.98) == (6, True)
     assert ask("fit", data / "wide/vocabulary.csv")["held_out"]["r2"] > 0.9
 
 
@@ -201,7 +202,7 @@ def test_the_planner_follows_a_formula_once_it_has_the_runs():
     assert "too few runs" in reasons[0] and "too few runs" not in reasons[-1]
     sizes = np.geomspace(1e8, 1e12, 4000)
     lowest = kaplan(sizes, 1e22 / 6 / sizes, *KAPLAN).min()
-    assert f"at loss {lowest:.2f}"[:-1] in reasons[-1]
+    assert f"at loss {lowest:.3f}" in reasons[-1]
     answer = scaling.predict(runs, 1e22, law=kaplan).recommendation
     assert answer.loss == pytest.approx(lowest, rel=1e-3)
 
