@@ -1,5 +1,7 @@
 """The `scaling` command. Subcommands import the numerical libraries only when they run."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -36,6 +38,9 @@ class _Commands(click.Group):
         for stream in sys.stdout, sys.stderr:
             if isinstance(stream, TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        # Collecting among the libraries' objects, above all at exit, is a tenth of a short command.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         return super().main(*args, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

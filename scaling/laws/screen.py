@@ -21,7 +21,10 @@ def cells(runs: Runs, exact: bool = False) -> tuple[Runs, NDArray[np.intp]]:
     if not exact and runs.batch_size is not None:
         tokens = np.round(np.log(tokens / tokens.min()) / DISTINCT)
     settings = [column for column in (runs.learning_rate, runs.batch_size) if column is not None]
-    order = np.lexsort((*settings, runs.tokens, runs.loss, tokens, runs.parameters))
+    order = np.argsort(runs.loss)
+    if (np.diff(runs.loss[order]) == 0).any():
+        order = np.lexsort((*settings, runs.tokens, runs.loss))
+    order = order[np.lexsort((tokens[order], runs.parameters[order]))]
     runs = runs.take(order)
     first = np.append(True, (np.diff(runs.parameters) != 0) | (np.diff(tokens[order]) != 0))
     return runs, np.flatnonzero(first)[np.cumsum(first) - 1]

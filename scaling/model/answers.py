@@ -145,14 +145,17 @@ class Answers:
 
     def determines(self, best: Optimum) -> bool:
         """Whether the runs, and not the priors or chance, have placed this optimum's size."""
-        if best.flops_interval or not is_determined(best.parameters_interval):
-            return bool(best.flops_interval) and self.determines(self.optima([best.cost], False)[0])
-        if not isinstance(self.surface, Model):
+        if best.flops_interval:  # Its size also moves with the doubt in its cost.
+            best = self.optima([best.cost], priced=False)[0]
+        low, high = best.parameters_interval
+        if not is_determined((low, high)):
+            return False
+        if not isinstance(self.surface, Model) or high < LEFT_TO_PRIORS[0] * low:
             return True
         posterior = self.surface.posterior
         place = list(posterior.law.priors).index("best_size")
         spread = posterior.constants_covariance[:, place, place] ** 0.5
-        return bool(posterior.weights @ spread < LEFT_TO_PRIORS)
+        return bool(posterior.weights @ spread < LEFT_TO_PRIORS[1])
 
     def _check(self, inputs: Sequence[str], space: Space) -> None:
         question = self.question

@@ -23,10 +23,11 @@ ROUGH, ASTRAY, LARGE_SHARE = 0.05, 0.08, 0.3
 of well-tuned runs, none has a tenth of them even at the first."""
 LARGEST_COUNT = 1e14
 """An amount below this could be parameters or tokens, written where FLOPs were meant."""
-UNDETERMINED = 100.0
+UNDETERMINED = 50.0
 """An interval for the best size that spans this factor is no answer."""
-LEFT_TO_PRIORS = 0.45
-"""Nor is a narrower one, if the log of the best size is this unsure at the table's own top."""
+LEFT_TO_PRIORS = 3.0, 0.4
+"""Nor is one that spans the first, if the log of the best size at the table's own top is as unsure
+as the second: the priors then weigh as much as the runs. Real tables stay under 0.3."""
 FEWEST_ALONG = 3
 
 

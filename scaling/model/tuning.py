@@ -14,8 +14,8 @@ NEAR_BEST = 1.0025
 """Runs within this factor of the best loss for their size and tokens count as optimal."""
 EXPONENT_DOUBT = 0.08
 """How far an exponent is taken to drift beyond the table."""
-FEWEST_TRIED, FEWEST_CELLS = 3, 4
-"""A law needs this many values of its setting at each of this many (N, D)."""
+FEWEST_CELLS = 4
+"""A law needs three values of its setting at each of this many (N, D)."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,16 @@ class SettingLaw:
 def fit_setting_laws(runs: Runs) -> dict[str, SettingLaw]:
     """A law for each setting that was swept at enough (N, D). The batch depends on D alone."""
     runs, best = cells(runs)
+    near = runs.loss <= NEAR_BEST * runs.loss[best]
     laws = {}
     for name, by_size in ("learning_rate", True), ("batch_size", False):
         if (values := getattr(runs, name)) is None:
             continue
-        tried = np.unique((best + 1j * values)[values > 0]).real.astype(int)
-        swept = np.bincount(tried, minlength=len(best))[best] >= FEWEST_TRIED
-        rows = swept & (values > 0) & (runs.loss <= NEAR_BEST * runs.loss[best])
+        # A cell has three values if one lies between its lowest and its highest.
+        starts, counts = np.unique(best, return_counts=True)
+        low, high = (np.repeat(end.reduceat(values, starts), counts) for end in (np.fmin, np.fmax))
+        swept = np.bincount(best, (low < values) & (values < high))[best] > 0
+        rows = swept & (values > 0) & near
         if len(np.unique(best[rows])) < FEWEST_CELLS:
             continue
         logs = np.log([runs.parameters[rows], runs.tokens[rows]])

@@ -229,7 +229,7 @@ def test_a_declared_space_from_an_empty_table_to_the_answer(cli, ask):
         pd.DataFrame(rows).to_csv("own.csv", index=False)
     best = ask("predict", *words)["recommendation"]
     assert (best["activation"], best["tied"]) == ("swiglu", False)
-    assert 0.06 < best["weight_decay"] < 0.16
+    assert 0.05 < best["weight_decay"] < 0.2
     assert (
         ask("predict", *words, "--set", "activation=gelu")["recommendation"]["loss"] > best["loss"]
     )

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from scaling import fit
 from scaling.errors import InputError, NotIdentifiedError
+from simulator.testing import fit_checks
 
 SIZES, TOKENS = (
     g.ravel() for g in np.meshgrid(np.geomspace(1e7, 1e9, 6), np.geomspace(1e9, 1e11, 6))
@@ -22,6 +23,11 @@ def table(noise=0.0, seed=0, floor=1.7, a=0.7, b=0.6, alpha=0.34, beta=0.28, k=1
 
 def take(runs, rows):
     return {name: column[rows] for name, column in runs.items()}
+
+
+@pytest.mark.parametrize("check", fit_checks("auto"))
+def test_auto_passes_the_kit(check):
+    check()
 
 
 @SURFACE_LAWS

@@ -107,6 +107,17 @@ def test_runs_that_leave_the_size_open_say_which_to_add():
     assert any("do not determine" in text and "Add runs" in text for text in fit.warnings(1e24))
 
 
+def test_a_size_that_the_priors_would_choose_is_not_determined():
+    sizes, jitter = np.geomspace(2e7, 1e9, 8), np.array([1, -1, 0.5, -0.5, 0, 1, -1, 0])
+    noise = np.random.default_rng(0).lognormal(0, 0.01, 8)
+    for spread, is_open in (0.06, True), (1.0, False):
+        tokens = 20 * sizes * np.exp(spread * jitter)
+        loss = (1.8 + 480 / sizes**0.35 + 2100 / tokens**0.37) * noise
+        runs = {"parameters": sizes, "tokens": tokens, "loss": loss}
+        for warnings in scaling.fit(runs).warnings(1e22), scaling.predict(runs, 1e22).warnings:
+            assert any("do not determine" in text for text in warnings) == is_open
+
+
 def test_test_rows_are_scored_and_never_fitted():
     runs = grid()
     held = runs.parameters > 1e9
