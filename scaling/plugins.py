@@ -9,6 +9,13 @@ from typing import Any
 from scaling.errors import InputError
 
 
+class Shown:
+    """Shows as a table with a plot in a notebook. The code that draws is imported only then."""
+
+    def _repr_html_(self) -> str:
+        return str(pkgutil.resolve_name("scaling.report.notebook:as_html")(self))
+
+
 def load_object(path: str) -> Any:
     """The object that `module:name` names. The module may lie in the working directory."""
     if (here := str(Path.cwd())) not in sys.path:

@@ -1,111 +1,120 @@
-"""What a report is made from: the runs, a law fitted to them, and the run that it recommends."""
+"""What a report is made from: a fit, the run that it recommends, and the study if there was one."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
-from scaling.model.backtest import Backtest
+from scaling.errors import InputError
 from scaling.model.fitting import Fit
-from scaling.model.model import Model
-from scaling.model.optimiser import SIZE, Optimiser, Optimum
+from scaling.model.method import USUAL
+from scaling.model.optimiser import Optimiser, Optimum
 from scaling.report.describe import describe_amount
 from scaling.report.effects import Effect, effects
+from scaling.report.fit_plots import has_frontier, subject_of
 from scaling.report.plots import Mark, Subject
+from scaling.runs.places import listed
 from scaling.runs.record import Run
-from scaling.runs.table import Array, Runs
+from scaling.runs.table import Runs
 from scaling.strategies.adaptive.decision import Decision
 from scaling.study.result import Result
-from scaling.units import Unit
-
-SATURATED = "near the ceiling"
 
 
 @dataclass(frozen=True)
 class Analysis:
-    result: Result
+    """With neither a result nor an optimum, the law has no compute among its inputs."""
+
+    fit: Fit
     optimiser: Optimiser
-    model: Model
+    result: Result | None = None
+    optimum: Optimum | None = None
 
     @classmethod
     def of(cls, result: Result) -> Analysis:
-        """With the model behind the answer, or for a strategy that has none, that of `adaptive`."""
-        own = result.recommendation.model
-        decision = Decision.of(result.state, True, own if isinstance(own, Model) else None)
-        return cls(result, decision.optimiser, decision.model)
+        """By the fit behind the answer or, if its strategy has none, by that of `adaptive`."""
+        state, fit = result.state, result.basis
+        if fit and fit is state.fit:
+            return cls(fit, fit.answers.optimiser, result, getattr(result, "optimum", None))
+        decision = Decision.of(state, True, fit and fit.model)
+        fit = fit or Fit.around(decision.model, state.table, state.space)
+        return cls(fit, decision.optimiser, result)
 
     @property
     def is_own(self) -> bool:
-        return self.model is self.result.recommendation.model
-
-    @property
-    def table(self) -> Runs:
-        return self.result.state.table
+        return self.result is None or self.fit is self.result.basis
 
     @property
     def bought(self) -> tuple[Run, ...]:
-        return self.result.state.runs
+        return self.result.state.runs if self.result else ()
 
     @property
-    def unit(self) -> Unit:
-        return self.result.state.space.unit
+    def target(self) -> float:
+        """In the unit of the optimiser's cost; 0 if there is none."""
+        return self.optimum.cost if self.optimum else self.result.state.target if self.result else 0
 
     @property
-    def sized(self) -> bool:
-        return self.model.inputs.sized
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return self.model.inputs.columns
-
-    def amount(self, value: float) -> str:
-        return describe_amount(value, self.result)
+    def title(self) -> str:
+        question, best = self.fit.question, self.optimum
+        if not self.target:
+            return f"A scaling law in {listed(self.fit.inputs)}"
+        if best and best.cost_interval:
+            return f"The cheapest model that reaches a loss of {best.loss:.4g}"
+        amount = question.format(self.target)
+        amount = f"a budget of {amount}" if question.price else f"{amount} {question.heading}"
+        if self.result and not best:
+            amount = describe_amount(self.target, self.result)
+        return f"The best model to train with {amount}"
 
     @cached_property
     def best(self) -> Runs:
-        return Runs.from_configs([self.result.recommendation.config])
+        """The recommended run or, without one, the table's best; with its forecast as its loss."""
+        if self.result:
+            answer = self.result.recommendation
+            return Runs.from_configs([answer.config]).with_columns(loss=answer.loss)
+        if best := self.optimum:
+            own = {name: v for name, v in best.settings.items() if not name.endswith("_interval")}
+            sizes = {"parameters": best.parameters, "tokens": best.tokens, "loss": best.loss}
+            run = Runs.of({name: [value] for name, value in (own | sizes).items()})
+            return self.fit.answers.completed(run.with_columns(flops=best.training_flops))
+        run = self.fit.runs.take(self.fit.runs.loss.argmin(keepdims=True))
+        return run.with_columns(loss=self.fit.surface.forecast(run).value)
 
     @cached_property
-    def subject(self) -> Subject:
-        used, target, answer = self.model.runs, self.result.state.target, self.result.recommendation
-        runs = used.without(self.model.saturated(np.log(used.loss)), SATURATED)
+    def true(self) -> Runs | None:
+        if not (truth := self.result and self.result.truth):
+            return None
+        return Runs.from_configs([truth.best]).with_columns(loss=truth.best_loss)
+
+    @cached_property
+    def subject(self) -> Subject | None:
+        if not (self.target and has_frontier(self.fit)):
+            return None
+        timed = self.result and self.result.state.space.unit == "seconds" and not self.optimum
+        marks = [
+            Mark(name, at, run.parameters[0], run.tokens[0], run.loss[0], run is self.true)
+            for name, run in (("recommended", self.best), ("true best", self.true))
+            if run is not None
+            for at in [self.target if timed else run.flops[0]]
+        ]
         free = replace(self.optimiser.unshaped(), final=False, penalty=None)
-        config = answer.config
-        marks = [Mark("recommended", target, config.parameters, config.tokens, answer.loss)]
-        if truth := self.result.truth:
-            size, tokens = truth.best.parameters, truth.best.tokens
-            marks.append(Mark("true best", target, size, tokens, truth.best_loss, True))
-
-        def profile(sizes: Array, amount: float) -> Array:
-            return np.exp(self.model.log_loss(free.runs({SIZE: np.log(sizes)}, amount)))
-
-        compute = runs.flops if self.unit == "flops" or runs.seconds is None else runs.seconds
-        return Subject(runs, compute, profile, free.optima, target, self.unit, marks)
-
-    @cached_property
-    def fitted(self) -> Array:
-        return np.exp(self.model.log_loss(self.subject.runs))
-
-    @cached_property
-    def fit(self) -> Fit:
-        return self.result.basis or Fit.around(self.model, self.table, self.result.state.space)
-
-    @property
-    def backtest(self) -> Backtest | None:
-        return self.fit.backtest
+        return subject_of(self.fit, marks, free if timed else None)
 
     @cached_property
     def alternatives(self) -> dict[str, Optimum | None]:
-        """Other methods' answers for the recommended run's FLOPs; None where one refuses."""
+        """Other laws' answers to the same question; None where one has none."""
+        if not self.subject:
+            return {}
+        fits = self.fit.others | ({} if self.is_own else {"auto": self.fit})
+        amount = self.optimum.cost if self.optimum else float(self.best.flops[0])
         found: dict[str, Optimum | None] = {}
-        if not self.is_own:
-            found["The law above"] = self.subject.optima(np.array([self.subject.horizon]))[0]
+        for law in (law for law in USUAL if law in fits or law != self.fit.law):
+            found[law] = None
+            with suppress(InputError, KeyError):
+                (best,) = fits[law].answers.optima([amount], priced=False)
+                found[law] = best if fits[law].answers.determines(best) else None
         return found
 
     @cached_property
     def effects(self) -> list[Effect]:
-        truth = self.result.truth
-        true = Runs.from_configs([truth.best]) if truth else None
-        return effects(self.optimiser, self.result.state.target, self.best, true)
+        return effects(self.optimiser, self.target, self.best, self.true) if self.subject else []

@@ -1,6 +1,7 @@
 """Where a study's budget went, and the runs themselves."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -10,7 +11,9 @@ from scaling.model.words import describe_reading, describe_set_aside
 from scaling.report import describe
 from scaling.report.analysis import Analysis
 from scaling.report.document import Block, Plots, Table, Text
+from scaling.report.plots import AXES, TICKS
 from scaling.report.style import PALETTE, log_axes, panel
+from scaling.strategies.base import State
 from scaling.units import format_count, format_flops, format_setting
 
 MARKERS = "osD^vP<>X"
@@ -18,21 +21,21 @@ MOST_ROWS, MOST_COLUMNS = 250, 13
 
 
 def budget(analysis: Analysis) -> Iterator[Block]:
-    result, table = analysis.result, analysis.table
+    result, table = analysis.result, analysis.fit.table
     count = f"{len(table):,} completed runs{describe_set_aside(table)}"
-    if analysis.sized:
+    if sized := analysis.fit.answers.sized:
         sizes, tokens = (
             " to ".join(map(format_count, (column.min(), column.max())))
             for column in (table.parameters, table.tokens)
         )
         count += f", with {sizes} parameters and {tokens} tokens"
     if result is None or result.terms is None:
-        cost = f" They cost {format_flops(table.flops.sum())} FLOPs in all." * analysis.sized
+        cost = f" They cost {format_flops(table.flops.sum())} FLOPs in all." * sized
         yield Text(" ".join([f"The table holds {count}.{cost}", *describe_reading(table)]))
         return
-    state = result.state
+    state, amount = result.state, partial(describe.describe_amount, result=result)
     yield Text(
-        f"The sweep spent {analysis.amount(state.spent)} of its {analysis.amount(state.budget)} on "
+        f"The sweep spent {amount(state.spent)} of its {amount(state.budget)} on "
         f"{count}. The strategy {result.strategy} chose them in rounds, each after seeing the last."
     )
     reasons = {each.number: each.proposal.reason for each in result.rounds}
@@ -43,39 +46,38 @@ def budget(analysis: Analysis) -> Iterator[Block]:
         numbers = "–".join(map(str, dict.fromkeys([runs[0].round or "–", runs[-1].round or "–"])))
         cost = sum(run.cost for run in runs)
         share = f"{cost / state.budget:.1%}"
-        rows.append([numbers, str(len(runs)), analysis.amount(cost), share, why])
+        rows.append([numbers, str(len(runs)), amount(cost), share, why])
     yield Table(["Round", "Runs", "Cost", "Share", "Why"], rows, prose=True)
     yield Plots({"rounds": "The sweep. Each mark is one run, at what it was charged."})
 
 
-def rounds_plot(analysis: Analysis) -> Figure:
-    subject, runs = analysis.subject, analysis.bought
-    figure, axes = panel("The runs of each round", subject.axis, "Parameters")
+def rounds_plot(state: State) -> Figure:
+    runs, unit = state.runs, state.space.unit
+    figure, axes = panel("The runs of each round", AXES[unit], "Parameters")
     numbers = sorted({run.round for run in runs if run.cost})
     for index, number in enumerate(numbers):
         own = [(r.cost, r.config.parameters) for r in runs if r.round == number and r.cost]
         label = (f"round {number}" if number else "elsewhere") if len(numbers) <= 12 else None
         marker, colour = MARKERS[index % len(MARKERS)], PALETTE[index % len(PALETTE)]
         axes.plot(*zip(*own, strict=True), marker, color=colour, ms=3.5, label=label)
-    log_axes(axes, subject.tick, format_count)
+    log_axes(axes, TICKS[unit], format_count)
     return figure
 
 
 def listing(analysis: Analysis) -> Iterator[Block]:
-    table, runs = analysis.table, analysis.bought
+    table, runs, sized = analysis.fit.table, list(analysis.bought), analysis.fit.answers.sized
+    unit = analysis.fit.space.unit
     if (total := len(runs) or len(table)) > MOST_ROWS:
-        which = "dearest" if analysis.sized else "best"
+        which = "dearest" if sized else "best"
         rest = "runs.csv has them all" if runs else "the table has the rest"
         yield Text(f"These are the {MOST_ROWS} {which} of {total:,}; {rest}.")
         runs = sorted(runs, key=lambda run: run.cost)[-MOST_ROWS:]
-    rows = [
-        {"round": str(run.round or "–")} | describe.describe_run(run, analysis.unit) for run in runs
-    ]
-    order = np.argsort(table.flops if analysis.sized else -table.loss, kind="stable")
+    rows = [{"round": str(run.round or "–")} | describe.describe_run(run, unit) for run in runs]
+    order = np.argsort(table.flops if sized else -table.loss, kind="stable")
     for row in [] if runs else order[-MOST_ROWS:]:
-        cells = {name: table[name][row].item() for name in analysis.columns if name in table}
+        cells = {name: table[name][row].item() for name in analysis.fit.inputs if name in table}
         rows.append({name: format_setting(cell) for name, cell in cells.items() if cell == cell})
-        if analysis.sized:
+        if sized:
             config = table.config(int(row))
             rows[-1] |= describe.describe_config(config) | {"flops": format_flops(config.flops)}
         rows[-1]["loss"] = f"{table.loss[row]:.4f}"

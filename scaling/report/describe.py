@@ -105,9 +105,14 @@ def describe_answer(result: Result) -> tuple[list[str], list[list[str]]]:
 
 def describe_checks(result: Result) -> list[str]:
     """How the answer's model did where it could be checked, and the strategy's own notes."""
-    test, answer = result.backtest, result.recommendation
-    tested = [describe_backtest(test)] if test and not test.failed else []
-    return [*tested, *describe_held_out(result.held_out), *_truth(result), *answer.notes]
+    tested = describe_passed(result.backtest) if result.basis else []
+    notes = result.recommendation.notes
+    return [*tested, *describe_held_out(result.held_out), *_truth(result), *notes]
+
+
+def describe_passed(test: Backtest | None) -> list[str]:
+    """A backtest that failed is among the warnings instead."""
+    return [] if test and test.failed else [describe_backtest(test)]
 
 
 def _truth(result: Result) -> list[str]:

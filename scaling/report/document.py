@@ -51,10 +51,11 @@ class Plots:
 
 @dataclass(frozen=True)
 class Formula:
-    """L = the law, with `symbols` in place of its names."""
+    """`left` = the law, with `symbols` in place of its names."""
 
     law: Law
     symbols: Mapping[str, str]
+    left: str = "L"
     kind: str = "formula"
 
 

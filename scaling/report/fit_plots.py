@@ -1,6 +1,7 @@
 """The plots of `scaling fit`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,9 +11,10 @@ from scaling.laws.isoflop import profiles
 from scaling.laws.power import FloorLaw
 from scaling.model.estimates import ProfileSurface
 from scaling.model.fitting import Fit
-from scaling.model.optimiser import SIZE, Optimum
+from scaling.model.optimiser import SIZE, Optimiser, Optimum
 from scaling.model.question import Question
 from scaling.report import plots
+from scaling.report.describe import in_words
 from scaling.report.plots import MOST_POINTS, Mark, Subject
 from scaling.report.style import BLUE, GREEN, INK, RAMP, VERMILION, log_axes, panel
 from scaling.runs.table import Array
@@ -22,30 +24,54 @@ TEXTBOOK_HORIZON = 1e24
 MOST_PROFILES = 10
 
 
+def has_frontier(fit: Fit) -> bool:
+    return fit.answers.sized and bool((fit.runs.loss > 0).all())
+
+
+def subject_of(fit: Fit, marks: Sequence[Mark], timed: Optimiser | None = None) -> Subject:
+    """The curves are of training alone, with no constraint, in FLOPs or by a `timed` cost."""
+    plain, runs, horizon = fit.asking(**vars(Question())).answers, fit.runs, marks[0].compute
+
+    def profile(sizes: Array, amount: float) -> Array:
+        tuned = (timed or plain.free).runs({SIZE: np.log(sizes)}, amount)
+        return np.exp(fit.surface.log_loss(tuned))
+
+    if timed and runs.seconds is not None:
+        return Subject(runs, runs.seconds, profile, timed.optima, horizon, "seconds", marks)
+    minima = fit.minima if fit.law == "isoflop" else ()
+    return Subject(
+        runs,
+        runs.flops,
+        profile,
+        lambda at: plain.optima(at.tolist()),
+        horizon,
+        "flops",
+        marks,
+        minima,
+    )
+
+
 def fit_plots(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str, Figure]]:
     """Out to the largest optimum and, for `isoflop`, to at least the textbook's 1e24 FLOPs."""
-    if not fit.answers.sized or (fit.runs.loss <= 0).any():
+    subject = None
+    if has_frontier(fit):
+        top = max(optima, key=lambda best: best.flops)
+        mark = Mark("target", top.training_flops, top.parameters, top.tokens, top.loss)
+        subject = subject_of(fit, [mark])
+        if fit.law == "isoflop":
+            subject = replace(subject, horizon=max(subject.horizon, TEXTBOOK_HORIZON))
+    return law_plots(fit, optima, subject)
+
+
+def law_plots(
+    fit: Fit, optima: Sequence[Optimum], subject: Subject | None
+) -> Iterator[tuple[str, Figure]]:
+    if subject is None:
         yield from _along_one_scale(fit, optima)
         return
     law = fit.surface
-    textbook, top = isinstance(law, ProfileSurface), max(optima, key=lambda best: best.flops)
-
-    def profile(sizes: Array, flops: float) -> Array:
-        return law.forecast(plain.answers.free.runs({SIZE: np.log(sizes)}, flops)).value
-
-    # The curves are of training alone, with no constraint. The mark is the run that was asked for.
-    plain = fit.asking(**vars(Question()))
-    subject = Subject(
-        fit.runs,
-        fit.runs.flops,
-        profile,
-        lambda levels: plain.answers.optima(levels.tolist()),
-        max(top.training_flops, TEXTBOOK_HORIZON if textbook else 0),
-        marks=[Mark("target", top.training_flops, top.parameters, top.tokens, top.loss)],
-        minima=fit.minima if textbook else (),
-    )
     yield from plots.frontiers(subject)
-    yield "residuals", plots.residuals(subject, *fit.fitted)
+    yield "residuals", plots.residuals(*fit.fitted)
     if not isinstance(law, ProfileSurface):
         yield "profiles", plots.profiles(subject)
         yield "contours", plots.contours(subject)
@@ -58,7 +84,7 @@ def fit_plots(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str, Figure
 def _along_one_scale(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str, Figure]]:
     """For a law with no best size: its loss beside the runs', and on to any budget."""
     along, actual, fitted = (part[:: 1 + len(part) // MOST_POINTS] for part in fit.fitted)
-    figure, axes = panel("Loss", fit.scale, "Loss")
+    figure, axes = panel("Loss", in_words(fit.scale), "Loss")
     axes.plot(along, actual, "o", color=GREEN, ms=4, label="runs")
     axes.plot(along, fitted, "x", color=BLUE, ms=4, label="law")
     if optima:
@@ -68,7 +94,7 @@ def _along_one_scale(fit: Fit, optima: Sequence[Optimum]) -> Iterator[tuple[str,
         axes.fill_between(flops, low, high, color=BLUE, alpha=0.18, lw=0)
     log_axes(axes, format_flops)
     yield "loss", figure
-    figure, axes = panel("Residuals", fit.scale, "Actual less fitted loss")
+    figure, axes = panel("Residuals", in_words(fit.scale), "Actual less fitted loss")
     axes.axhline(0, color=INK, lw=0.8)
     axes.plot(along, actual - fitted, "o", color=BLUE, ms=3, alpha=0.7)
     log_axes(axes, format_flops)

@@ -4,99 +4,161 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from scaling.laws.expression import Expression
 from scaling.laws.law import Law
 from scaling.laws.notation import GREEK
-from scaling.laws.power import r_squared
+from scaling.laws.power import FloorLaw
 from scaling.model.breakdown import CORE, CORRECTION, OTHER_PRIORS, breakdown
+from scaling.model.estimates import ProfileSurface
+from scaling.model.fitting import Fit
+from scaling.model.model import Model
+from scaling.model.summary import describe as describe_method
 from scaling.model.words import describe_set_aside
 from scaling.report import describe
-from scaling.report.analysis import SATURATED, Analysis
+from scaling.report.analysis import Analysis
 from scaling.report.document import Block, Formula, Plots, Table, Text
-from scaling.report.style import TIMES
-from scaling.units import transformer_parameters
+from scaling.runs.places import listed
+from scaling.runs.table import Runs
+from scaling.units import format_flops, transformer_parameters
 
-CORE_LAW = Law.of(
-    lambda E, A, alpha, B, beta, k, N, D: (
-        E + ((A / N**alpha) ** (1 / k) + (B / D**beta) ** (1 / k)) ** k
-    )
-)
+SYMBOLS = {"parameters": "N", "tokens": "D", "flops": "C"}
 TERMS = {
-    CORE: ("Core law", "The formula above, at this run's N and D."),
+    CORE: ("Core law", "The formula above."),
     "(embedding)": ("Embeddings", "The capacity that they add, and the FLOPs that they cost."),
     "(experts)": ("Experts", "What they add to the effective size."),
     "(epochs)": ("Repeated data", "Tokens are worth less each time that they are seen."),
+    "(start)": ("Head start", "What the model knew before counts as data."),
     "(steps)": ("Short run", "The loss that remains for lack of optimiser steps."),
     "(ceiling)": ("Ceiling", "No model does worse than one that has learnt nothing."),
     OTHER_PRIORS: ("Other priors", "The law is averaged over several priors, by their evidence."),
     CORRECTION: ("Learned correction", "The residuals' smooth trend, from a Gaussian process."),
 }
+MOST_ACROSS, MOST_BINS = 7, 8
+
+
+def formula(fit: Fit) -> Iterator[Block]:
+    """With its constants."""
+    if isinstance(fit.surface, ProfileSurface):
+        curves = {"N": fit.surface.sizes, "D": fit.surface.tokens, "L": fit.surface.losses}
+        for left, curve in curves.items():
+            parts = curve.coefficient, curve.exponent, getattr(curve, "floor", 0.0)
+            k, a, floor = (float(f"{part:.6g}") for part in parts)
+            power = Expression("C") ** (-a if isinstance(curve, FloorLaw) else a)
+            yield Formula(Law(floor + k * power, {}), {}, left)
+        return
+    if law := fit.core.law:
+        taken = {*law.priors, *law.inputs}
+        yield Formula(law, {name: short for name, short in SYMBOLS.items() if short not in taken})
+    errors = fit.standard_errors if fit.core.whole else {}
+    rows = [["Constant", "Value", "Standard error"]]
+    rows += [
+        [GREEK.get(name, name), f"{value:.6g}", f"{errors.get(name, 0):.2g}"]
+        for name, value in fit.constants.items()
+    ]
+    cells = np.array(rows)[:, : 3 if errors else 2]
+    header, *rest = (cells.T if len(rows) <= MOST_ACROSS + 1 else cells).tolist()
+    yield Table(header, rest)
 
 
 def law(analysis: Analysis) -> Iterator[Block]:
-    model, answer, runs = analysis.model, analysis.result.recommendation, analysis.subject.runs
-    if not analysis.is_own:
-        constants = describe.describe_constants(answer.law) or "it gives no constants"
-        textbook = ", from N = k·C^a and L = L∞ + k·C^−a through the best run of each level"
+    fit, result, run = analysis.fit, analysis.result, analysis.best
+    if result and not analysis.is_own:
+        own = result.recommendation.law
+        textbook = ", from power laws in compute through the best run of each level"
         yield Text(
-            f"The answer is that of the strategy {analysis.result.strategy}"
-            f"{textbook if 'size_exponent' in answer.law else ''} ({constants}). The rest of this "
+            f"The answer is that of the strategy {result.strategy}"
+            f"{textbook * ('size_exponent' in own)} "
+            f"({describe.describe_constants(own) or 'it gives no constants'}). The rest of this "
             "report checks it against one law fitted to all the runs."
         )
-    yield Text("The core of the law gives the loss L of a model of N parameters after D tokens:")
-    yield Formula(CORE_LAW, {})
-    names = [GREEK.get(name, name) for name in model.constants]
-    yield Table(names, [[f"{value:.6g}" for value in model.constants.values()]])
-    counted = (
-        runs.d_model is not None
-        and runs.num_layers is not None
-        and np.allclose(
-            runs.parameters, transformer_parameters(runs.d_model, runs.num_layers), rtol=0.1
-        )
-    )
+    model = fit.surface if isinstance(fit.surface, Model) else None
+    method = "The loss L follows a core law, and further terms for whatever else varies."
+    yield Text(f"{method if model else describe_method(fit)} {_symbols(fit)}")
+    yield from formula(fit)
+    if fit.at_bounds:
+        stuck = listed(fit.at_bounds, 12)
+        yield Text(f"These runs do not determine {stuck}, which stopped at a bound.", "notice")
+    names = model.inputs.scales.values() if model else fit.inputs
+    values = [f"{SYMBOLS.get(n, n)} = {_full(run[n][0])}" for n in names if n in run]
+    which = f"the {'recommended' if analysis.target else 'best'} run"
+    which += f", with {listed(values, 24)}" * bool(values)
+    if model is None:
+        if fit.core.law:
+            yield Text(
+                f"The constants minimise the {_OBJECTIVES[fit.method.objective]} of the residuals. "
+                f"For {which}, the formula gives {run.loss[0]:.4f}. Its intervals add the spread "
+                "of refits, the runs' scatter, and the distance from a more flexible law."
+            )
+        return
     yield Text(
-        "With k = 1 this is the law of Hoffmann et al. (2022). Compute is C = 6ND, and N is "
-        + ("12 × layers × width², without embeddings" if counted else "as the runs report it")
-        + ". The core and the further terms were fitted together, by Bayesian regression on log "
-        "loss with heavy-tailed noise, which trusts most the runs of lowest loss. For the "
-        f"recommended run, with N = {analysis.best.parameters[0]:,.0f} and D = "
-        f"{analysis.best.tokens[0]:,.0f}, they add up to the forecast:"
+        "With k = 1 this is the law of Hoffmann et al. (2022). "
+        * ("k" in fit.constants)
+        + "All the terms were fitted together, by Bayesian regression on log loss with "
+        f"heavy-tailed noise, which trusts most the runs of lowest loss. For {which}, they add up "
+        "to the forecast:"
     )
-    rows, parts = [], breakdown(model, analysis.best)
+    rows: list[list[str]] = []
+    parts = breakdown(model, run)
     totals = np.cumsum([*parts.values()]).round(4)  # So that the rounded figures add up too.
     for name, step in zip(parts, np.diff(totals, prepend=0), strict=True):
-        usual = "What this setting does, against its best value at this scale."
-        label, meaning = TERMS.get(name, (describe.in_words(name), usual))
-        rows.append([label, format(step, "+.4f" if rows else ".4f"), meaning])
+        usual = describe.in_words(name), "The effect of this run's value."
+        label, meaning = TERMS.get(name, usual)
+        rows.append([label, format(step, "+z.4f" if rows else ".4f"), meaning])
     rows.append(["Forecast", f"{totals[-1]:.4f}", ""])
     yield Table(["Term", "Loss", "What it is"], rows, prose=True)
 
 
 def quality(analysis: Analysis) -> Iterator[Block]:
-    subject = analysis.subject
-    runs, residuals = subject.runs, subject.runs.loss - analysis.fitted
-    ceiling = f" Runs with a loss above {runs.loss.max():.2f} had barely begun to learn."
+    fit = analysis.fit
+    along, residuals, total = fit.fitted[0], fit.residuals, len(fit.runs)
+    points = f"{total:,} runs{describe_set_aside(fit.runs)}"
+    if len(along) < total:
+        points = f"{len(along):,} {'minima' if fit.law == 'isoflop' else 'sampled'} of the {points}"
     yield Text(
-        f"Over {len(runs):,} runs{describe_set_aside(runs)}, the mean squared error is "
-        f"{np.mean(residuals**2):.3g} and R² is {r_squared(runs.loss, residuals):.4f}."
-        f"{ceiling * (SATURATED in runs.set_aside)} The law has seen these runs, so a backtest "
-        f"says more about its forecasts. {describe.describe_backtest(analysis.backtest)}"
+        f"Over {points}, the mean squared error is {fit.mse:.3g} and R² is {fit.r2:.4f}. The law "
+        "has seen these runs, so a backtest says more about its forecasts. "
+        + describe.describe_backtest(fit.backtest)
     )
-    edges = np.array([0, *TIMES]) if subject.unit == "seconds" else 10.0 ** np.arange(-9, 61)
-    places = np.searchsorted(edges[:-1], subject.compute * (1 + 1e-9)) - 1
+    decades = np.floor(np.log10(along) + 1e-9)
+    width = np.ptp(decades) // MOST_BINS + 1
+    decades -= (decades - decades.min()) % width
     rows = [
         [
-            " to ".join(map(subject.tick, edges[place : place + 2])),
+            f"{format_flops(10**decade)} to {format_flops(10 ** (decade + width))}",
             f"{len(part):,}",
-            f"{part.mean():+.4f}",
+            f"{part.mean():+z.4f}",
             f"{np.mean(part**2) ** 0.5:.4f}",
         ]
-        for place in np.unique(places)
-        for part in [residuals[places == place]]
+        for decade in np.unique(decades)
+        for part in [residuals[decades == decade]]
     ]
-    yield Table([subject.axis, "Runs", "Mean of actual − fitted loss", "Root mean square"], rows)
-    yield Plots(
-        {
-            "residuals": "The misses. A trend towards the right would carry into the forecast.",
-            "profiles": "Runs (dots) and well-tuned models (curves), coloured by compute.",
-        }
-    )
+    if len(rows) > 1:
+        header = describe.in_words(fit.scale), "Runs", "Mean of actual − fitted", "Root mean square"
+        yield Table(header, rows)
+    captions = {"residuals": "The misses. A trend towards the right would carry into a forecast."}
+    if analysis.subject:
+        captions["profiles"] = "Runs (dots) and loss against size (curves), coloured by compute."
+    else:
+        captions["loss"] = "The runs, and what the law gives for each."
+    yield Plots(captions)
+
+
+_OBJECTIVES = {"huber": "Huber loss", "squares": "sum of squares"}
+
+
+def _symbols(fit: Fit) -> str:
+    if not fit.answers.sized:
+        used = [f"{short} is {name}" for name, short in SYMBOLS.items() if name in fit.inputs]
+        return f"{listed(used)}." if used else ""
+    counted = "12 × layers × width², without embeddings" if _is_counted(fit.runs) else "as reported"
+    return f"N is the number of parameters ({counted}), D that of tokens, and compute is C = 6ND."
+
+
+def _is_counted(runs: Runs) -> bool:
+    if runs.d_model is None or runs.num_layers is None:
+        return False
+    return np.allclose(runs.parameters, transformer_parameters(runs.d_model, runs.num_layers), 0.1)
+
+
+def _full(value: float) -> str:
+    return f"{value:,.0f}" if 1e5 < value < 1e15 else f"{value:.6g}"

@@ -21,6 +21,8 @@ from scaling.runs.table import Array, Runs
 from scaling.units import Unit, format_count, format_flops
 
 MOST_POINTS = 3000
+AXES = {"flops": "Compute (FLOPs)", "seconds": "Runtime"}
+TICKS: dict[str, Callable[[float], str]] = {"flops": format_flops, "seconds": style.clock}
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,11 @@ class Subject:
 
     @property
     def axis(self) -> str:
-        return "Compute (FLOPs)" if self.unit == "flops" else "Runtime"
+        return AXES[self.unit]
 
     @property
     def tick(self) -> Callable[[float], str]:
-        return format_flops if self.unit == "flops" else style.clock
+        return TICKS[self.unit]
 
     @cached_property
     def rows(self) -> slice:
@@ -163,13 +165,13 @@ def _frontier(subject: Subject, quantity: str) -> Figure:
     return figure
 
 
-def residuals(subject: Subject, compute: Array, actual: Array, fitted: Array) -> Figure:
-    figure, axes = panel("Residuals", subject.axis, "Actual over fitted loss")
+def residuals(compute: Array, actual: Array, fitted: Array) -> Figure:
+    figure, axes = panel("Residuals", AXES["flops"], "Actual over fitted loss")
     errors = actual / fitted - 1
     axes.axhline(0, color=INK, lw=0.8)
     rows = slice(None, None, 1 + len(errors) // MOST_POINTS)
     axes.plot(compute[rows], errors[rows], "o", color=BLUE, ms=3, alpha=0.7)
-    log_axes(axes, subject.tick)
+    log_axes(axes, format_flops)
     tiny = np.abs(errors).max() < 1e-4
     axes.set_ylim((-1e-4, 1e-4) if tiny else axes.get_ylim())
     axes.yaxis.set_major_formatter(

@@ -1,92 +1,153 @@
-"""What the report says. Every sentence is filled in from the runs."""
+"""What the report of a study or a fit says. Every sentence is filled in from the runs."""
 
-import shlex
-from collections.abc import Iterator
-from importlib.metadata import version
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from scaling.report import describe, plots
+from scaling.model.words import describe_free, describe_held_out, describe_score
+from scaling.report import describe
 from scaling.report.analysis import Analysis
 from scaling.report.budget import budget, listing, rounds_plot
 from scaling.report.document import Block, Bullets, Plots, Table, Text
 from scaling.report.effects import FLAT
+from scaling.report.fit_plots import law_plots
 from scaling.report.law import law, quality
 from scaling.report.risks import risks
+from scaling.report.score_plot import score_plots
+from scaling.runs.places import listed
 from scaling.study.result import Result
-from scaling.units import format_cost, format_count, format_flops
+from scaling.units import Interval, format_count, format_setting
+
+METHODS = {
+    "auto": "This report's default law",
+    "chinchilla": "Additive law (Hoffmann et al.)",
+    "isoflop": "IsoFLOP minima (Hoffmann et al.)",
+}
+_EXTRAPOLATIONS = {
+    "parameters": "The best size at each budget, with no constraint.",
+    "tokens": "The tokens that such a model sees.",
+    "loss": "The best loss. Runs above the line are of another size, or less well tuned.",
+}
 
 
-def sections(analysis: Analysis) -> Iterator[Block]:
-    yield from answer(analysis.result)
+def sections(analysis: Analysis, reproduction: list[Block]) -> Iterator[Block]:
+    yield from recommendation(analysis.result) if analysis.result else _optimum(analysis)
     for heading, section in (
-        ("Where the budget went" if analysis.bought else "The data", budget),
-        ("The law", law),
-        ("How well it fits", quality),
-        ("From the runs to the target", _extrapolation),
-        ("How much each choice matters", _effects),
-        ("What other methods would answer", _alternatives),
-        ("Risks", lambda analysis: [Bullets(list(risks(analysis)))]),
-        ("To reproduce this", _reproduce),
-        ("The runs", listing),
+        ("Where the budget went" if analysis.bought else "The data", budget(analysis)),
+        ("The law", law(analysis)),
+        ("How well it fits", quality(analysis)),
+        ("From the runs to the target", _extrapolation(analysis)),
+        ("From the loss to the score", _score(analysis)),
+        ("How much each choice matters", _effects(analysis)),
+        ("What other methods would answer", _alternatives(analysis)),
+        ("Risks", [Bullets(found)] if (found := list(risks(analysis))) else []),
+        ("To reproduce this", reproduction),
+        ("The runs", listing(analysis)),
     ):
-        if blocks := list(section(analysis)):
+        if blocks := list(section):
             yield from [Text(heading, "heading"), *blocks]
 
 
 def figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
-    if analysis.bought:
-        yield "rounds", rounds_plot(analysis)
-    subject = analysis.subject
-    yield "residuals", plots.residuals(subject, subject.compute, subject.runs.loss, analysis.fitted)
-    yield "profiles", plots.profiles(subject)
-    yield "contours", plots.contours(subject)
-    yield from plots.frontiers(subject)
+    optima = [analysis.optimum] if analysis.optimum else []
+    if analysis.result and analysis.bought:
+        yield "rounds", rounds_plot(analysis.result.state)
+    yield from law_plots(analysis.fit, optima, analysis.subject)
+    yield from score_plots(analysis.fit, optima)
     for effect in analysis.effects:
         yield effect.file, effect.plot()
 
 
-def answer(result: Result) -> Iterator[Block]:
-    """The recommendation, and beside it whatever should lower a reader's trust."""
+def recommendation(result: Result) -> Iterator[Block]:
+    """The answer, and beside it whatever should lower a reader's trust."""
     found = result.recommendation
-    doubt = ". The strategy gives no interval."
-    if found.loss_interval is not None:
-        doubt = ", with a 90% interval of {:.3f} to {:.3f}.".format(*found.loss_interval)
-    yield Text(
-        f"Train {format_count(found.config.parameters)} parameters on "
-        f"{format_count(found.config.tokens)} tokens. Expect a loss of {found.loss:.3f}{doubt}",
-        "lead",
+    yield _lead(found.config.parameters, found.config.tokens, found.loss, found.loss_interval)
+    simulated = "Simulated: no model was trained, and every loss here is the simulator's."
+    yield from (
+        Text(text, "notice") for text in [*[simulated] * result.simulated, *result.cautions]
     )
-    if result.simulated:
-        yield Text(
-            "Simulated: no model was trained, and every loss here is the simulator's.", "notice"
-        )
-    yield from (Text(caution, "notice") for caution in result.cautions)
     header, rows = describe.describe_answer(result)
     yield Table(header, [[describe.in_words(name), *cells] for name, *cells in rows])
     if sentences := " ".join(describe.describe_checks(result)):
         yield Text(sentences)
 
 
+def _optimum(analysis: Analysis) -> Iterator[Block]:
+    """The same for a fit, which has no shape to recommend and may have no best run at all."""
+    fit, best, question = analysis.fit, analysis.optimum, analysis.fit.question
+    if best:
+        yield _lead(best.parameters, best.tokens, best.loss, best.loss_interval)
+    else:
+        yield Text(
+            f"A law in {listed(fit.inputs, 12)} explains {max(fit.r2, 0):.1%} of the "
+            f"variance in the loss of {len(fit.runs):,} runs.",
+            "lead",
+        )
+    yield from (Text(text, "notice") for text in fit.warnings(*[best] if best else []))
+    asked = question.describe()
+    if best:
+        rows = [_row(question.heading, best.cost, best.cost_interval, question.format)]
+        if fit.answers.sized:
+            rows.append(_row("Parameters", best.parameters, best.parameters_interval, format_count))
+            rows.append(_row("Tokens", best.tokens, best.tokens_interval, format_count))
+        rows += [
+            _row(describe.in_words(name), value, best.settings.get(f"{name}_interval"), _rounded)
+            for name, value in best.settings.items()
+            if not name.endswith("_interval")
+        ]
+        rows.append(_row("Loss", best.loss, best.loss_interval, "{:.4f}".format))
+        if fit.score:
+            value, low, high = np.concatenate(fit.score.at(best)).tolist()
+            rows.append(_row(fit.score.name, value, (low, high), "{:#.3g}".format))
+        yield Table(["", "Recommended", "90% interval"], rows)
+        asked += [describe_free(asdict(best.free), question, best.cost)] if best.free else []
+    checks = *describe.describe_passed(fit.backtest), *describe_held_out(fit.held_out)
+    if sentences := " ".join([*asked, *checks]):
+        yield Text(sentences)
+
+
+def _lead(size: float, tokens: float, loss: float, interval: Interval | None) -> Text:
+    doubt = ". The strategy gives no interval."
+    if interval is not None:
+        doubt = ", with a 90% interval of {:.3f} to {:.3f}.".format(*interval)
+    run = f"Train {format_count(size)} parameters on {format_count(tokens)} tokens. "
+    return Text(f"{run * (size > 0)}Expect a loss of {loss:.3f}{doubt}", "lead")
+
+
+def _row(name: str, value: Any, ends: Interval | None, write: Callable[[Any], str]) -> list[str]:
+    return [name, write(value), " to ".join(map(write, ends or ()))]
+
+
+def _rounded(value: float | str) -> str:
+    if not isinstance(value, float):
+        return format_setting(value)
+    return format_count(value) if value >= 1e5 else format_setting(float(f"{value:.3g}"))
+
+
 def _extrapolation(analysis: Analysis) -> Iterator[Block]:
-    subject, config = analysis.subject, analysis.result.recommendation.config
-    first, last = subject.optima(subject.horizon * np.array([0.01, 1]))
+    if not (subject := analysis.subject):
+        return
+    first, *_, last = subject.frontier
+    span, best = np.log(subject.levels[-1] / subject.levels[0]), analysis.best
     yield Text(
-        f"The target is {subject.horizon / subject.compute.max():.3g} times the largest run. Over "
-        "the last hundredfold of compute, the best size grows as compute to the power "
-        f"{np.log(last.parameters / first.parameters) / np.log(100):.2f} and the best loss falls "
-        f"from {first.loss:.3f} to {last.loss:.3f}. The recommended run sees "
-        f"{config.tokens / config.parameters:,.1f} tokens per parameter."
+        f"From {subject.tick(subject.levels[0])} to {subject.tick(subject.levels[-1])}"
+        f"{' FLOPs' * (subject.unit == 'flops')}, the best size grows as the budget to the power "
+        f"{np.log(last.parameters / first.parameters) / span:.2f}, and the best loss falls from "
+        f"{first.loss:.3f} to {last.loss:.3f}. The recommended run sees "
+        f"{best.tokens[0] / best.parameters[0]:,.1f} tokens per parameter."
     )
-    yield Plots(
-        {
-            "parameters": "The best size at each budget, with no limit on size.",
-            "tokens": "The tokens that such a model sees.",
-            "loss": "The best loss. Runs above the line are of another size, or less well tuned.",
-            "contours": "The fitted surface. The best size is where each line is furthest left.",
-        }
-    )
+    surface = {"contours": "The fitted surface. The best size is where each line is furthest left."}
+    yield Plots(_EXTRAPOLATIONS | ({} if analysis.fit.law == "isoflop" else surface))
+
+
+def _score(analysis: Analysis) -> Iterator[Block]:
+    if score := analysis.fit.score:
+        method = "The score is a sigmoid in the loss, and its interval includes the loss's own."
+        yield Text(" ".join([method, *describe_score(score.to_json(analysis.fit.unseen()))]))
+        yield Plots({"score": "Each run's score against its loss, and the fitted curve."})
 
 
 def _effects(analysis: Analysis) -> Iterator[Block]:
@@ -109,40 +170,12 @@ def _effects(analysis: Analysis) -> Iterator[Block]:
 def _alternatives(analysis: Analysis) -> Iterator[Block]:
     refused = ["not determined", "", "", "", ""]
     rows = [
-        [name, *(describe.describe_optimum(best) if best else refused)]
+        [METHODS[name], *(describe.describe_optimum(best) if best else refused)]
         for name, best in analysis.alternatives.items()
     ]
     if rows:
         yield Text(
-            f"These are for the same runs and {format_cost(analysis.best.flops[0], 'flops')}. The "
-            "published methods see only size and tokens."
+            "These are fitted to the same runs and given the same compute. The published methods "
+            "see only size and tokens, and take the best run of each."
         )
         yield Table(["Method", *describe.OPTIMUM_HEADER], rows)
-
-
-def _reproduce(analysis: Analysis) -> Iterator[Block]:
-    result, state = analysis.result, analysis.result.state
-    words = ["scaling", "report", result.source.name if result.source else "runs.csv"]
-    if result.terms:
-        service = result.terms.name
-        words = ["scaling", "run", "--service", service, "--budget", _exact(state.budget)]
-        words += ["--seed", str(state.seed), "--strategy", result.strategy]
-    words += ["--target", _exact(state.target)]
-    words += [word for pair in result.columns.items() for word in ("--column", "=".join(pair))]
-    yield Text(shlex.join(words), "code")
-    by_hand = any(not run.round for run in state.runs) or any(
-        each.strategy != result.strategy for each in result.rounds
-    )
-    yield Text(
-        f"Made with scaling-lab {version('scaling-lab')} and seed {state.seed}."
-        + (
-            " Some runs were bought by other means, so this needs the same study."
-            if by_hand
-            else ""
-        )
-    )
-
-
-def _exact(amount: float) -> str:
-    short = format_flops(amount) if amount > 1e6 else f"{amount:g}"
-    return short if float(short) == amount else repr(amount)

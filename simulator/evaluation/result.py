@@ -6,7 +6,7 @@ from pathlib import Path
 from scaling.files import write_files
 from simulator.evaluation.limits import Limits
 from simulator.evaluation.summary import Scoreboard
-from simulator.evaluation.tables import as_text
+from simulator.evaluation.tables import as_text, tables
 
 FILES = ("evaluation.json", "scores.png", "budget.png")
 
@@ -16,6 +16,15 @@ class Evaluation(Scoreboard):
 
     def __repr__(self) -> str:
         return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from scaling.report.document import Document, Plots, Table, Text
+        from simulator.evaluation.plots import draw_plots
+
+        blocks = [block for text, table in tables(self) for block in (Text(text), Table(*table))]
+        if not self.scores:
+            return Document(blocks, {}).html()
+        return Document([*blocks, Plots({"scores": ""})], {FILES[1]: draw_plots(self)[0]}).html()
 
     def require(self, **limits: float | None) -> None:
         """Raise AssertionError unless those `judged` keep to limits such as `max_waste=0.1`."""

@@ -1,5 +1,7 @@
 """An evaluation as rows of text, for the terminal and for Markdown."""
 
+from collections.abc import Iterator
+
 from scaling.report.describe import format_table
 from simulator.evaluation.summary import Estimate, Scoreboard, Summary
 
@@ -76,18 +78,18 @@ def backtest_table(evaluation: Scoreboard) -> Table:
 
 
 def as_text(evaluation: Scoreboard) -> str:
-    parts = []
+    return "\n\n".join(f"{text}\n\n{format_table(*table)}" for text, table in tables(evaluation))
+
+
+def tables(evaluation: Scoreboard) -> Iterator[tuple[str, Table]]:
+    """Each table that has rows, after the sentence that introduces it."""
     if evaluation.scores:
-        parts.append("Simulated results: means over seeds, with 90% intervals.")
-        parts.append(format_table(*scores_table(evaluation)))
-    header, rows = paired_table(evaluation)
-    if rows:
-        parts.append(f"Against {evaluation.baseline} on the same seeds; wins are less waste.")
-        parts.append(format_table(header, rows))
+        yield "Simulated results: means over seeds, with 90% intervals.", scores_table(evaluation)
+    if (paired := paired_table(evaluation))[1]:
+        yield f"Against {evaluation.baseline} on the same seeds; wins are less waste.", paired
     if evaluation.tables:
-        parts.append("Real tables: forecasts of runs at least 10× beyond those fitted.")
-        parts.append(format_table(*backtest_table(evaluation)))
-    return "\n\n".join(parts)
+        text = "Real tables: forecasts of runs at least 10× beyond those fitted."
+        yield text, backtest_table(evaluation)
 
 
 def cell(estimate: Estimate | None, style: str, *, plain: bool = False) -> str:

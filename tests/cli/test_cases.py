@@ -52,7 +52,7 @@ def cases(data):
 @pytest.fixture
 def ask(cli, monkeypatch, tmp_path):
     """A command's JSON. A report is worked out but not drawn."""
-    monkeypatch.setattr("scaling.report.write.write_report", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("scaling.report.write.Report.write", lambda *_, **__: tmp_path)
 
     def run(command, *words):
         done = cli(command, *words, *COMMANDS[command], "--json")

@@ -1,0 +1,63 @@
+"""The commands that make a report again."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from scaling.report.document import Block, Text
+from scaling.study.result import Result
+from scaling.units import format_flops
+
+_FLAGS = {"columns": "column", "inputs": "input", "pins": "pin", "bounds": "bound"}
+
+
+def reproduction(
+    files: Sequence[Path], asked: Mapping[str, Any], study: Result | None
+) -> list[Block]:
+    """No command is given for what only Python can ask, such as a data frame or a function."""
+    commands, made = [], f"Made with scaling-lab {version('scaling-lab')}"
+    if study and study.terms:
+        state = study.state
+        given = {"service": study.terms.name, "budget": state.budget, "seed": state.seed}
+        given |= {"strategy": study.strategy, "target": state.target}
+        commands.append(["run", *_flags(given)])
+        made += f" and seed {state.seed}"
+        if not all(run.round for run in state.runs) or any(
+            each.strategy != study.strategy for each in study.rounds
+        ):
+            made += ". Some runs were bought by other means, so this needs the same study"
+    try:
+        if files and (asked or not commands):
+            commands = [["report", *(path.resolve().name for path in files), *_flags(asked)]]
+    except TypeError:
+        commands = []
+    lines = [Text(shlex.join(["scaling", *words]), "code") for words in commands]
+    return [*lines, Text(f"{made}{'' if commands else ', from Python'}.")]
+
+
+def flag(name: str) -> str:
+    """The option that stands for a keyword."""
+    return "--" + _FLAGS.get(name, name).replace("_", "-")
+
+
+def _flags(asked: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in asked.items():
+        values = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, Mapping):
+            values = [f"{key}={_word(each)}" for key, each in value.items()]
+        for each in values:
+            word = _word(each).replace("_", "-") if name == "unit" else _word(each)
+            yield from (flag(name), word)
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ":".join("" if end is None else _word(end) for end in value)
+    if isinstance(value, float):
+        short = format_flops(value) if value > 1e6 else f"{value:g}"
+        return short if float(short) == value else repr(float(value))
+    if isinstance(value, str | int | Path):
+        return value.name if isinstance(value, Path) else str(value)
+    raise TypeError(value)
