@@ -22,6 +22,7 @@ from scaling.model.pair import Comparison, Crossing, Pair
 from scaling.model.summary import default_targets
 from scaling.model.threads import one_thread
 from scaling.model.words import reading_json
+from scaling.plugins import Shown
 from scaling.runs.load import load_runs
 from scaling.runs.places import listed
 from scaling.runs.table import Runs, as_labels
@@ -33,7 +34,7 @@ USUAL_BASELINE = re.compile(r"base(line)?|control|reference|default", re.IGNOREC
 
 
 @dataclass(frozen=True, eq=False)
-class Recipes:
+class Recipes(Shown):
     """Each group fitted together with the baseline, so that the misfit they share cancels."""
 
     by: str

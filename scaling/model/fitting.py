@@ -36,6 +36,7 @@ from scaling.model.question import SUPPLY, Question
 from scaling.model.score import ScoreFit, fit_score
 from scaling.model.threads import one_thread
 from scaling.model.tuning import SettingLaw, fit_setting_laws
+from scaling.plugins import Shown
 from scaling.runs.table import SIZES, Array, Runs
 from scaling.runs.where import Conditions
 from scaling.space import Space
@@ -43,7 +44,7 @@ from scaling.space.infer import table_space, with_table
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(Shown):
     """A law fitted to a table, and what is asked of it. All is worked out when first wanted."""
 
     table: Runs = field(repr=False)

@@ -34,11 +34,11 @@ class Analysis:
     def of(cls, result: Result) -> Analysis:
         """By the fit behind the answer or, if its strategy has none, by that of `adaptive`."""
         state, fit = result.state, result.basis
-        if fit and fit is state.fit:
-            return cls(fit, fit.answers.optimiser, result, getattr(result, "optimum", None))
+        if fit and result.optimum:
+            return cls(fit, fit.answers.optimiser, result, result.optimum)
         decision = Decision.of(state, True, fit and fit.model)
         fit = fit or Fit.around(decision.model, state.table, state.space)
-        return cls(fit, decision.optimiser, result)
+        return cls(fit, replace(decision.optimiser, surface=fit.surface), result)
 
     @property
     def is_own(self) -> bool:

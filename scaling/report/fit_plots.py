@@ -30,7 +30,8 @@ def has_frontier(fit: Fit) -> bool:
 
 def subject_of(fit: Fit, marks: Sequence[Mark], timed: Optimiser | None = None) -> Subject:
     """The curves are of training alone, with no constraint, in FLOPs or by a `timed` cost."""
-    plain, runs, horizon = fit.asking(**vars(Question())).answers, fit.runs, marks[0].compute
+    plain = replace(fit.asking(**vars(Question())), buildable=False).answers
+    runs, horizon = fit.runs, marks[0].compute
 
     def profile(sizes: Array, amount: float) -> Array:
         tuned = (timed or plain.free).runs({SIZE: np.log(sizes)}, amount)

@@ -1,13 +1,12 @@
 """What the report of a study or a fit says. Every sentence is filled in from the runs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from scaling.model.words import describe_free, describe_held_out, describe_score
+from scaling.model.words import describe_asked, describe_held_out, describe_score
 from scaling.report import describe
 from scaling.report.analysis import Analysis
 from scaling.report.budget import budget, listing, rounds_plot
@@ -71,7 +70,9 @@ def recommendation(result: Result) -> Iterator[Block]:
     )
     header, rows = describe.describe_answer(result)
     yield Table(header, [[describe.in_words(name), *cells] for name, *cells in rows])
-    if sentences := " ".join(describe.describe_checks(result)):
+    fit, best = result.fit, result.optimum
+    asked = describe_asked(fit.question, best) if fit and best else []
+    if sentences := " ".join([*asked, *describe.describe_checks(result)]):
         yield Text(sentences)
 
 
@@ -87,7 +88,6 @@ def _optimum(analysis: Analysis) -> Iterator[Block]:
             "lead",
         )
     yield from (Text(text, "notice") for text in fit.warnings(*[best] if best else []))
-    asked = question.describe()
     if best:
         rows = [_row(question.heading, best.cost, best.cost_interval, question.format)]
         if fit.answers.sized:
@@ -103,7 +103,7 @@ def _optimum(analysis: Analysis) -> Iterator[Block]:
             value, low, high = np.concatenate(fit.score.at(best)).tolist()
             rows.append(_row(fit.score.name, value, (low, high), "{:#.3g}".format))
         yield Table(["", "Recommended", "90% interval"], rows)
-        asked += [describe_free(asdict(best.free), question, best.cost)] if best.free else []
+    asked = describe_asked(question, best) if best else []
     checks = *describe.describe_passed(fit.backtest), *describe_held_out(fit.held_out)
     if sentences := " ".join([*asked, *checks]):
         yield Text(sentences)

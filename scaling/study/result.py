@@ -14,6 +14,7 @@ from scaling.model.model import Model
 from scaling.model.optimiser import Optimum
 from scaling.model.summary import answer_json
 from scaling.model.words import reading_json
+from scaling.plugins import Shown
 from scaling.services.base import Terms, Truth
 from scaling.strategies.base import Recommendation, State
 from scaling.study.ledger import Round
@@ -21,7 +22,7 @@ from scaling.units import Interval
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Shown):
     """A recommendation, and all that it was made from."""
 
     recommendation: Recommendation
@@ -52,8 +53,8 @@ class Result:
     def basis(self) -> Fit | None:
         """The fit behind the answer. None if its strategy has a law of its own."""
         state, model = self.state, self.recommendation.model
-        if state.fit and model is state.fit.surface:
-            return state.fit
+        if self.fit:
+            return self.fit
         return Fit.around(model, state.table, state.space) if isinstance(model, Model) else None
 
     @property
