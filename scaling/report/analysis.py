@@ -10,6 +10,7 @@ from scaling.errors import InputError
 from scaling.model.fitting import Fit
 from scaling.model.method import USUAL
 from scaling.model.optimiser import Optimiser, Optimum
+from scaling.model.question import Question
 from scaling.report.describe import describe_amount
 from scaling.report.effects import Effect, effects
 from scaling.report.fit_plots import has_frontier, subject_of
@@ -55,14 +56,12 @@ class Analysis:
 
     @property
     def title(self) -> str:
-        question, best = self.fit.question, self.optimum
         if not self.target:
             return f"A scaling law in {listed(self.fit.inputs)}"
-        if best and best.cost_interval:
-            return f"The cheapest model that reaches a loss of {best.loss:.4g}"
-        amount = question.format(self.target)
-        amount = f"a budget of {amount}" if question.price else f"{amount} {question.heading}"
-        if self.result and not best:
+        if self.optimum and self.optimum.cost_interval:
+            return f"The cheapest model that reaches a loss of {self.optimum.loss:.4g}"
+        amount = budget_in_words(self.fit.question, self.target)
+        if self.result and not self.optimum:
             amount = describe_amount(self.target, self.result)
         return f"The best model to train with {amount}"
 
@@ -118,3 +117,8 @@ class Analysis:
     @cached_property
     def effects(self) -> list[Effect]:
         return effects(self.optimiser, self.target, self.best, self.true) if self.subject else []
+
+
+def budget_in_words(question: Question, cost: float) -> str:
+    amount = question.format(cost)
+    return f"a budget of {amount}" if question.price else f"{amount} {question.heading}"

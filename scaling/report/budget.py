@@ -13,11 +13,13 @@ from scaling.report.analysis import Analysis
 from scaling.report.document import Block, Plots, Table, Text
 from scaling.report.plots import AXES, TICKS
 from scaling.report.style import PALETTE, log_axes, panel
+from scaling.runs.table import Runs
 from scaling.strategies.base import State
-from scaling.units import format_count, format_flops, format_setting
+from scaling.units import format_count, format_flops
 
 MARKERS = "osD^vP<>X"
-MOST_ROWS, MOST_COLUMNS = 250, 13
+MOST_BOUGHT, MOST_GIVEN, MOST_COLUMNS = 250, 50, 13
+"""A reader who gave a table has it already."""
 
 
 def budget(analysis: Analysis) -> Iterator[Block]:
@@ -31,12 +33,12 @@ def budget(analysis: Analysis) -> Iterator[Block]:
         count += f", with {sizes} parameters and {tokens} tokens"
     if result is None or result.terms is None:
         cost = f" They cost {format_flops(table.flops.sum())} FLOPs in all." * sized
-        yield Text(" ".join([f"The table holds {count}.{cost}", *describe_reading(table)]))
+        yield Text(" ".join([f"The table holds {count}.{cost}", *reading(table)]))
         return
     state, amount = result.state, partial(describe.describe_amount, result=result)
     yield Text(
-        f"The sweep spent {amount(state.spent)} of its {amount(state.budget)} on "
-        f"{count}. The strategy {result.strategy} chose them in rounds, each after seeing the last."
+        f"The sweep spent {amount(state.spent)} of a budget of {amount(state.budget)} on "
+        f"{count}. They were chosen in rounds, each after seeing the results of the last."
     )
     reasons = {each.number: each.proposal.reason for each in result.rounds}
     rows, outside = [], "Bought one at a time, or outside this study."
@@ -48,7 +50,11 @@ def budget(analysis: Analysis) -> Iterator[Block]:
         share = f"{cost / state.budget:.1%}"
         rows.append([numbers, str(len(runs)), amount(cost), share, why])
     yield Table(["Round", "Runs", "Cost", "Share", "Why"], rows, prose=True)
-    yield Plots({"rounds": "The sweep. Each mark is one run, at what it was charged."})
+    yield Plots({"rounds": "Each run, at what it was charged."})
+
+
+def reading(table: Runs) -> list[str]:
+    return [line.replace("Read:", "The columns used are:", 1) for line in describe_reading(table)]
 
 
 def rounds_plot(state: State) -> Figure:
@@ -67,16 +73,19 @@ def rounds_plot(state: State) -> Figure:
 def listing(analysis: Analysis) -> Iterator[Block]:
     table, runs, sized = analysis.fit.table, list(analysis.bought), analysis.fit.answers.sized
     unit = analysis.fit.space.unit
-    if (total := len(runs) or len(table)) > MOST_ROWS:
-        which = "dearest" if sized else "best"
+    most = MOST_BOUGHT if runs else MOST_GIVEN
+    if (total := len(runs) or len(table)) > most:
+        which = "largest" if sized else "best"
         rest = "runs.csv has them all" if runs else "the table has the rest"
-        yield Text(f"These are the {MOST_ROWS} {which} of {total:,}; {rest}.")
-        runs = sorted(runs, key=lambda run: run.cost)[-MOST_ROWS:]
+        yield Text(f"These are the {most} {which} of {total:,}; {rest}.")
+        runs = sorted(runs, key=lambda run: run.cost)[-most:]
     rows = [{"round": str(run.round or "–")} | describe.describe_run(run, unit) for run in runs]
     order = np.argsort(table.flops if sized else -table.loss, kind="stable")
-    for row in [] if runs else order[-MOST_ROWS:]:
+    for row in [] if runs else order[-most:]:
         cells = {name: table[name][row].item() for name in analysis.fit.inputs if name in table}
-        rows.append({name: format_setting(cell) for name, cell in cells.items() if cell == cell})
+        rows.append(
+            {name: describe.format_value(cell) for name, cell in cells.items() if cell == cell}
+        )
         if sized:
             config = table.config(int(row))
             rows[-1] |= describe.describe_config(config) | {"flops": format_flops(config.flops)}

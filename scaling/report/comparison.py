@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from scaling.model.comparing import Recipes
-from scaling.model.words import describe_held_out, describe_reading, describe_set_aside
+from scaling.model.words import describe_held_out, describe_set_aside
+from scaling.report.budget import reading
 from scaling.report.compare_words import comparison_table, describe_recipes
 from scaling.report.document import Block, Plots, Table, Text
 from scaling.units import format_flops
@@ -38,8 +39,8 @@ def sections(recipes: Recipes, reproduction: list[Block]) -> Iterator[Block]:
     yield Plots(CAPTIONS)
     yield Text("The data", "heading")
     table, first = recipes.table, next(iter(recipes.pairs.values()))
-    count = f"The table holds {len(table):,} runs{describe_set_aside(table)}. These were fitted."
-    yield Text(" ".join([count, *describe_reading(table)]))
+    count = f"The table holds {len(table):,} runs{describe_set_aside(table)}."
+    yield Text(" ".join([count, *reading(table)]))
     fitted = {recipes.baseline: first.runs[0]} | {g: p.runs[1] for g, p in recipes.pairs.items()}
     rows = [
         [
@@ -50,5 +51,5 @@ def sections(recipes: Recipes, reproduction: list[Block]) -> Iterator[Block]:
         ]
         for group, runs in fitted.items()
     ]
-    yield Table([recipes.by, "Runs", "FLOPs", "Lowest loss"], rows)
+    yield Table([recipes.by, "Runs fitted", "FLOPs", "Lowest loss"], rows)
     yield from [Text("To reproduce this", "heading"), *reproduction]

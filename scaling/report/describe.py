@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from scaling.units import Interval, Unit, format_cost, format_count, format_sett
 if TYPE_CHECKING:
     from scaling.model.backtest import Backtest
     from scaling.model.optimiser import Optimum
-    from scaling.runs.record import Config, Run
+    from scaling.runs.record import Config, Run, Value
     from scaling.study.result import Result
 
 GREEK = {"alpha": "α", "beta": "β"}
@@ -26,6 +27,8 @@ NAMES = {
     "head_size": "Head size",
     "batch_size": "Batch size",
     "learning_rate": "Learning rate",
+    "unique_tokens": "Unique tokens",
+    "experts": "Experts",
     "loss": "Loss",
     "runtime": "Runtime",
     "seconds": "Seconds",
@@ -41,6 +44,18 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = ["   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     return "\n".join([text[0], "─" * max(map(len, text)), *text[1:]])
+
+
+def format_number(value: float, digits: int = 6) -> str:
+    """`440.478`, `1300`, `2.75e-5`."""
+    return re.sub(r"e\+?(-?)0*", r"e\1", f"{float(f'{value:.{digits}g}'):z.6g}")
+
+
+def format_value(value: Value) -> str:
+    """A cell of a table of runs."""
+    if not isinstance(value, float):
+        return format_setting(value)
+    return format_count(value) if value >= 1e5 else format_number(value, 4)
 
 
 def in_words(name: str) -> str:
@@ -68,7 +83,7 @@ def describe_config(config: Config) -> dict[str, str]:
     """Each setting that the configuration has, formatted, by name."""
     sizes = {"parameters": format_count(config.parameters), "tokens": format_count(config.tokens)}
     return sizes | {
-        name: format_setting(value)
+        name: (format_value if name == "unique_tokens" else format_setting)(value)
         for name, value in config.values().items()
         if value is not None and name not in (*sizes, "flops", "max_seconds")
     }
@@ -143,12 +158,14 @@ def describe_constants(constants: Mapping[str, float]) -> str:
 
 def describe_backtest(test: Backtest | None) -> str:
     if test is None:
-        return "The runs span too little compute for a backtest."
-    return (
-        f"Backtest: fitted only to the {test.fitted_runs:,} runs at least 10× smaller, it forecast "
-        f"the {test.forecast_runs:,} largest with a mean error of {test.error:.2%}, and "
-        f"{test.coverage:.0%} of them fell inside their intervals."
-    )
+        return "The runs span too small a range for a backtest."
+    record = f"the largest by {test.error:.2%}, {'in' if test.coverage else 'out'}side its interval"
+    if test.forecast_runs > 1:
+        record = (
+            f"the {test.forecast_runs:,} largest by {test.error:.2%} on average, with "
+            f"{test.coverage:.0%} inside their intervals"
+        )
+    return f"Backtest: from the {test.fitted_runs:,} runs 10× smaller, the law missed {record}."
 
 
 def _sizes(interval: Interval | None) -> str:

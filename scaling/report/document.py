@@ -41,6 +41,11 @@ class Table:
     """Whether the last column holds sentences."""
     kind: str = "table"
 
+    @property
+    def width(self) -> int:
+        """In letters, with the gaps between columns."""
+        return sum(max(map(len, cells)) + 2 for cells in zip(self.header, *self.rows, strict=True))
+
 
 @dataclass(frozen=True)
 class Plots:

@@ -13,11 +13,12 @@ from matplotlib.ticker import PercentFormatter
 from scaling.model.inputs import setting
 from scaling.model.model import Band, Model
 from scaling.model.optimiser import SIZE, Optimiser
-from scaling.report.describe import called, in_words
+from scaling.report.describe import called, format_number, in_words
 from scaling.report.style import BLUE, GREY, INK, VERMILION, cut, log_axes, panel
+from scaling.runs.places import listed
 from scaling.runs.table import Array, Runs
 from scaling.space import Choices, Dimension
-from scaling.units import LEVEL, format_count, format_flops, format_setting
+from scaling.units import LEVEL, format_count, format_setting
 
 FLAT = 0.05
 """Choices that waste less than this are about as good as the best."""
@@ -52,18 +53,20 @@ class Effect:
     def write(self, value: Any) -> str:
         if isinstance(self.allowed, Choices) and self.discrete:
             return format_setting(self.allowed.value(value))
-        return format_count(value) if self.name == SIZE else format_flops(value)
+        if self.name == SIZE or value >= 1e5:
+            return format_count(value)
+        return f"{value:.0f}" if value >= 1000 else format_number(value, 3)
 
     @property
     def good(self) -> str:
         """The values that are about as good as the best, in words."""
         good = [self.write(value) for value in self.values[self.waste.value <= FLAT]]
-        if len(good) == 1:
-            return f"only {good[0]}"
-        return ", ".join(good) if self.discrete else f"{good[0]} to {good[-1]}"
+        if self.discrete or len(good) == 1:
+            return f"{'only ' * (len(good) == 1)}with {listed(good, MOST_CHOICES)}"
+        return f"from {good[0]} to {good[-1]}"
 
     def plot(self) -> Figure:
-        title = f"The cost of another {called(self.name)}"
+        title = f"Waste against {called(self.name)}"
         figure, axes = panel(title, in_words(self.name), "Compute wasted")
         x, marks, (waste, low, high) = self.values, [self.chosen, self.true], self.waste
         axes.axhline(FLAT, color=GREY, lw=0.8, ls=":")
@@ -78,6 +81,7 @@ class Effect:
         else:
             axes.plot(x, waste, color=BLUE)
             axes.fill_between(x, low, high, color=BLUE, alpha=0.18, lw=0)
+            axes.locator_params("x", nbins=5)
             log_axes(axes, self.write if self.allowed is None or self.allowed.log else None)
         styles = ("recommended", VERMILION, "-"), ("true best", INK, "--")
         for mark, (name, colour, dashes) in zip(marks, styles, strict=True):

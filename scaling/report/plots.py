@@ -110,7 +110,7 @@ def profiles(subject: Subject) -> Figure:
     levels = np.append(levels, subject.horizon)
     for level, best, colour in zip(levels, subject.optima(levels), colours, strict=False):
         sizes = best.parameters * np.geomspace(1 / 8, 8, 25)
-        label = subject.tick(float(f"{level:.2g}"))
+        label = subject.tick(level)
         axes.plot(sizes, subject.profile(sizes, level), color=colour, lw=1, zorder=1, label=label)
     for mark in subject.marks:
         mark.draw(axes, mark.parameters, mark.loss)

@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from scaling.report.document import Block, Text
+from scaling.services.open import is_trainer
+from scaling.study.ledger import find_study
 from scaling.study.result import Result
 from scaling.units import format_flops
 
+_SETTINGS = "budget", "seed", "strategy", "target"
 _FLAGS = {"columns": "column", "inputs": "input", "pins": "pin", "bounds": "bound"}
 
 
@@ -18,21 +21,23 @@ def reproduction(
 ) -> list[Block]:
     """No command is given for what only Python can ask, such as a data frame or a function."""
     commands, made = [], f"Made with scaling-lab {version('scaling-lab')}"
-    if study and study.terms:
-        state = study.state
-        given = {"service": study.terms.name, "budget": state.budget, "seed": state.seed}
-        given |= {"strategy": study.strategy, "target": state.target}
-        commands.append(["run", *_flags(given)])
-        made += f" and seed {state.seed}"
+    if study and study.terms and study.source and (record := find_study(study.source)):
+        service, state = study.terms.name, study.state
+        given = {"service": Path(service) if is_trainer(service) else service}
+        given |= {name: getattr(record.settings, name) for name in _SETTINGS}
+        if asked:
+            given["study"] = study.source.resolve()
+        if not service.startswith("python:"):
+            commands.append(["run", *_flags({n: v for n, v in given.items() if v is not None})])
         if not all(run.round for run in state.runs) or any(
-            each.strategy != study.strategy for each in study.rounds
+            each.strategy != record.settings.strategy for each in study.rounds
         ):
-            made += ". Some runs were bought by other means, so this needs the same study"
-    try:
-        if files and (asked or not commands):
-            commands = [["report", *(path.resolve().name for path in files), *_flags(asked)]]
-    except TypeError:
-        commands = []
+            made = f"Some runs were bought by other means, so this needs the same study. {made}"
+    if files and (asked or not commands):
+        try:
+            commands.append(["report", *(path.resolve().name for path in files), *_flags(asked)])
+        except TypeError:
+            commands = []
     lines = [Text(shlex.join(["scaling", *words]), "code") for words in commands]
     return [*lines, Text(f"{made}{'' if commands else ', from Python'}.")]
 

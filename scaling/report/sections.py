@@ -1,14 +1,16 @@
 """What the report of a study or a fit says. Every sentence is filled in from the runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from scaling.model.fitting import Fit
+from scaling.model.optimiser import Optimum
 from scaling.model.words import describe_asked, describe_held_out, describe_score
 from scaling.report import describe
-from scaling.report.analysis import Analysis
+from scaling.report.analysis import Analysis, budget_in_words
 from scaling.report.budget import budget, listing, rounds_plot
 from scaling.report.document import Block, Bullets, Plots, Table, Text
 from scaling.report.effects import FLAT
@@ -16,24 +18,26 @@ from scaling.report.fit_plots import law_plots
 from scaling.report.law import law, quality
 from scaling.report.risks import risks
 from scaling.report.score_plot import score_plots
-from scaling.runs.places import listed
 from scaling.study.result import Result
-from scaling.units import Interval, format_count, format_setting
+from scaling.units import Interval, format_count
 
 METHODS = {
-    "auto": "This report's default law",
+    "auto": "Core law, terms and correction",
     "chinchilla": "Additive law (Hoffmann et al.)",
     "isoflop": "IsoFLOP minima (Hoffmann et al.)",
 }
 _EXTRAPOLATIONS = {
-    "parameters": "The best size at each budget, with no constraint.",
+    "parameters": "The best size at each budget.",
     "tokens": "The tokens that such a model sees.",
     "loss": "The best loss. Runs above the line are of another size, or less well tuned.",
 }
 
 
 def sections(analysis: Analysis, reproduction: list[Block]) -> Iterator[Block]:
-    yield from recommendation(analysis.result) if analysis.result else _optimum(analysis)
+    if analysis.result:
+        yield from recommendation(analysis.result, _second_opinion(analysis))
+    else:
+        yield from _optimum(analysis)
     for heading, section in (
         ("Where the budget went" if analysis.bought else "The data", budget(analysis)),
         ("The law", law(analysis)),
@@ -60,76 +64,86 @@ def figures(analysis: Analysis) -> Iterator[tuple[str, Figure]]:
         yield effect.file, effect.plot()
 
 
-def recommendation(result: Result) -> Iterator[Block]:
+def recommendation(result: Result, doubts: Sequence[str] = ()) -> Iterator[Block]:
     """The answer, and beside it whatever should lower a reader's trust."""
-    found = result.recommendation
-    yield _lead(found.config.parameters, found.config.tokens, found.loss, found.loss_interval)
-    simulated = "Simulated: no model was trained, and every loss here is the simulator's."
-    yield from (
-        Text(text, "notice") for text in [*[simulated] * result.simulated, *result.cautions]
-    )
+    found, fit, best = result.recommendation, result.fit, result.optimum
+    run = found.config.parameters, found.config.tokens, found.loss, found.loss_interval
+    yield Text(_lead(*run) + (_cost(fit, best) if fit and best else ""), "lead")
+    simulated = ["Simulated: no model was trained, and every loss here is the simulator's."]
+    for text in *simulated * result.simulated, *result.cautions, *doubts:
+        yield Text(text, "notice")
     header, rows = describe.describe_answer(result)
     yield Table(header, [[describe.in_words(name), *cells] for name, *cells in rows])
-    fit, best = result.fit, result.optimum
-    asked = describe_asked(fit.question, best) if fit and best else []
-    if sentences := " ".join([*asked, *describe.describe_checks(result)]):
-        yield Text(sentences)
+    yield from _notes(fit, best, describe.describe_checks(result))
+
+
+def _second_opinion(analysis: Analysis) -> list[str]:
+    """On the answer of a strategy whose own law has no backtest."""
+    if analysis.is_own:
+        return []
+    loss, low, high = np.concatenate(analysis.fit.surface.forecast(analysis.best))
+    text = (
+        f"One law fitted to all the runs expects {loss:.3f} of this run ({low:.3f} to {high:.3f})."
+    )
+    return [] if low <= analysis.best.loss[0] <= high else [text]
 
 
 def _optimum(analysis: Analysis) -> Iterator[Block]:
     """The same for a fit, which has no shape to recommend and may have no best run at all."""
     fit, best, question = analysis.fit, analysis.optimum, analysis.fit.question
+    lead = (
+        f"The law explains {max(fit.r2, 0):.1%} of the variance in the loss of "
+        f"{len(fit.runs):,} runs."
+    )
+    rows = []
     if best:
-        yield _lead(best.parameters, best.tokens, best.loss, best.loss_interval)
-    else:
-        yield Text(
-            f"A law in {listed(fit.inputs, 12)} explains {max(fit.r2, 0):.1%} of the "
-            f"variance in the loss of {len(fit.runs):,} runs.",
-            "lead",
-        )
-    yield from (Text(text, "notice") for text in fit.warnings(*[best] if best else []))
-    if best:
-        rows = [_row(question.heading, best.cost, best.cost_interval, question.format)]
+        lead = _lead(best.parameters, best.tokens, best.loss, best.loss_interval) + _cost(fit, best)
+        rows.append(_row(question.heading, best.cost, best.cost_interval, question.format))
         if fit.answers.sized:
             rows.append(_row("Parameters", best.parameters, best.parameters_interval, format_count))
             rows.append(_row("Tokens", best.tokens, best.tokens_interval, format_count))
-        rows += [
-            _row(describe.in_words(name), value, best.settings.get(f"{name}_interval"), _rounded)
-            for name, value in best.settings.items()
-            if not name.endswith("_interval")
-        ]
+        for name, value in best.settings.items():
+            if not name.endswith("_interval"):
+                ends = best.settings.get(f"{name}_interval")
+                rows.append(_row(describe.in_words(name), value, ends, describe.format_value))
         rows.append(_row("Loss", best.loss, best.loss_interval, "{:.4f}".format))
         if fit.score:
             value, low, high = np.concatenate(fit.score.at(best)).tolist()
             rows.append(_row(fit.score.name, value, (low, high), "{:#.3g}".format))
-        yield Table(["", "Recommended", "90% interval"], rows)
-    asked = describe_asked(question, best) if best else []
+            lead += " For {}, expect {} ({}).".format(*rows[-1])
+    yield Text(lead, "lead")
+    yield from (Text(text, "notice") for text in fit.warnings(*[best] if best else []))
+    yield from [Table(["", "Recommended", "90% interval"], rows)] if rows else []
     checks = *describe.describe_passed(fit.backtest), *describe_held_out(fit.held_out)
-    if sentences := " ".join([*asked, *checks]):
-        yield Text(sentences)
+    yield from _notes(fit, best, checks)
 
 
-def _lead(size: float, tokens: float, loss: float, interval: Interval | None) -> Text:
+def _lead(size: float, tokens: float, loss: float, interval: Interval | None) -> str:
     doubt = ". The strategy gives no interval."
     if interval is not None:
         doubt = ", with a 90% interval of {:.3f} to {:.3f}.".format(*interval)
     run = f"Train {format_count(size)} parameters on {format_count(tokens)} tokens. "
-    return Text(f"{run * (size > 0)}Expect a loss of {loss:.3f}{doubt}", "lead")
+    return f"{run * (size > 0)}Expect a loss of {loss:.3f}{doubt}"
+
+
+def _cost(fit: Fit, best: Optimum) -> str:
+    return f" That takes {budget_in_words(fit.question, best.cost)}." * bool(best.cost_interval)
+
+
+def _notes(fit: Fit | None, best: Optimum | None, checks: Sequence[str]) -> list[Block]:
+    asked = fit.question.describe() if fit else []
+    asked = describe_asked(fit.question, best) if fit and best else asked
+    return [Text(" ".join(asked))] * bool(asked) + [Bullets(checks)] * bool(checks)
 
 
 def _row(name: str, value: Any, ends: Interval | None, write: Callable[[Any], str]) -> list[str]:
     return [name, write(value), " to ".join(map(write, ends or ()))]
 
 
-def _rounded(value: float | str) -> str:
-    if not isinstance(value, float):
-        return format_setting(value)
-    return format_count(value) if value >= 1e5 else format_setting(float(f"{value:.3g}"))
-
-
 def _extrapolation(analysis: Analysis) -> Iterator[Block]:
     if not (subject := analysis.subject):
         return
+    asked = bool(analysis.optimum and analysis.fit.question.describe())
     first, *_, last = subject.frontier
     span, best = np.log(subject.levels[-1] / subject.levels[0]), analysis.best
     yield Text(
@@ -138,6 +152,8 @@ def _extrapolation(analysis: Analysis) -> Iterator[Block]:
         f"{np.log(last.parameters / first.parameters) / span:.2f}, and the best loss falls from "
         f"{first.loss:.3f} to {last.loss:.3f}. The recommended run sees "
         f"{best.tokens[0] / best.parameters[0]:,.1f} tokens per parameter."
+        + " The curves are for training alone, with no constraint."
+        * asked
     )
     surface = {"contours": "The fitted surface. The best size is where each line is furthest left."}
     yield Plots(_EXTRAPOLATIONS | ({} if analysis.fit.law == "isoflop" else surface))
@@ -160,8 +176,8 @@ def _effects(analysis: Analysis) -> Iterator[Block]:
     )
     yield Plots(
         {
-            effect.file: f"The {describe.called(effect.name)}. Expected to waste under {FLAT:.0%}: "
-            f"{effect.good}."
+            effect.file: f"{describe.in_words(effect.name)}: the expected waste is under "
+            f"{FLAT:.0%} {effect.good}."
             for effect in analysis.effects
         }
     )

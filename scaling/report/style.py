@@ -75,10 +75,11 @@ def png(figure: Figure) -> bytes:
 def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:
     """With fixed margins, since measuring the labels would double the time to draw it."""
     figure = Figure(layout="none")
-    axes = figure.add_axes((0.17, 0.135, 0.79, 0.785))
+    axes = figure.add_axes((0.18, 0.135, 0.78, 0.785))
     axes.set_title(cut(title, 46))
     axes.set_xlabel(cut(x, 50))
     axes.set_ylabel(cut(y, 36))
+    axes.yaxis.set_label_coords(-0.175, 0.5)
     return figure, axes
 
 

@@ -81,8 +81,10 @@ class Report:
         study = result if result and result.terms else None
         named = [result.source] if result and result.source else self.paths
         usual, blocks, plots, data = self._contents(reproduction(self.paths, self.asked, study))
-        subtitle = f"A scaling study of {len(self.table):,} runs"
-        subtitle += f": {listed([path.resolve().name for path in named])}" if named else ""
+        simulated = "simulated " if study and study.simulated else ""
+        subtitle = f"A scaling study of {len(self.table):,} {simulated}runs"
+        if named and not study:
+            subtitle += f" from {listed([path.resolve().name for path in named])}"
         files = Document(
             [*blocks], draw_plots(plots), title or usual, author or "", subtitle
         ).files()
