@@ -25,7 +25,8 @@ KINDS = {
     "compute": "1.3× in size and tokens alike",
     "tokens": "1.3× in tokens alone",
     "offset": "Lower by a constant",
-    "slope": "Another slope",
+    "slope": "Another slope in compute",
+    "exponent": "Another exponent of size",
 }
 DESIGNS = "profiles", "grid", "ladder", "few", "unmatched"
 NOISES, REACHES, GAIN = (0.001, 0.002, 0.004), (10, 30, 100), 1.3
@@ -45,6 +46,9 @@ def varied(base, kind, top, rng):
     if kind == "offset":
         change = rng.uniform(0.004, 0.015) * frontier(base, top)[1][0]
         return lambda n, d: base(n, d) - change
+    if kind == "exponent":
+        pivot, power = frontier(base, top)[0][0] * np.exp(rng.normal(-1, 1)), rng.normal(0, 0.08)
+        return lambda n, d: base(n * (n / pivot) ** power, d)
     if kind == "slope":
         gain, power = rng.normal(0, 0.2), rng.normal(0, 0.05)
         return lambda n, d: base(

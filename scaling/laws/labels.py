@@ -18,8 +18,8 @@ Labels = Sequence[tuple[str, int]]
 
 WORTH = {"size": 0.15, "tokens": 0.15}
 """For each choice, in logs. Two choices then differ by about 1.35 times in compute."""
-SHAPE = {"offset": 0.006, "size_slope": 0.05, "tokens_slope": 0.05}
-"""As shares of the best loss, and of the two exponents."""
+SHAPE = {"offset": 0.006, "slope": 0.035, "size_slope": 0.04, "tokens_slope": 0.04}
+"""As shares of the best loss, of the slope in compute, and of the two exponents."""
 BEST = 0.25
 """Of a setting's best value, along its axis."""
 LOG_SPREAD = 1.0
@@ -42,8 +42,11 @@ def effect(c: Constants, labels: Labels, part: str) -> Any:
 
 def labelled(c: Constants, labels: Labels, size: Any, tokens: Any) -> tuple[Any, ...]:
     """What a run's size and tokens are worth under its labels."""
+    if not labels:
+        return size, tokens
+    both = effect(c, labels, "slope") * (size + tokens) / 2
     return tuple(
-        value * (1 + effect(c, labels, f"{name}_slope")) + effect(c, labels, name)
+        value * (1 + effect(c, labels, f"{name}_slope")) + effect(c, labels, name) + both
         for name, value in (("size", size), ("tokens", tokens))
     )
 
