@@ -55,6 +55,7 @@ SHAPE = 1.0
 """The weight of errors in the differences between a split's large runs, which choose the size."""
 RIDGE = 4e-5
 """The score that a move of one deviation from a first guess must gain."""
+KEPT = 0.4
 ROUNDS, STEP = 5, 0.25
 
 
@@ -130,42 +131,47 @@ def learn(sources, base):
     return priors_at(offsets, base)
 
 
-def posterior_of(table, space, base, constants):
-    """The means and standard deviations of the law's constants in one table, by one member."""
-    only = Only(**asdict(base) | {"real": constants})
-    fitted = Model(table, space, swept_settings(table, space), priors=only).posterior
-    deviations = np.sqrt(fitted.constants_covariance[0].diagonal())
-    return {
-        name: (mean, deviation, prior)
-        for (name, prior), mean, deviation in zip(
-            fitted.law.priors.items(), fitted.constants[0], deviations, strict=True
-        )
-    }
-
-
 class Only(Priors):
-    def members(self, layout, misfits):
-        return [replace(super().members(layout, misfits)[0], constants=self.real)]
+    """One member, whose constants are `real`."""
+
+    def members(self, inputs, misfits, wary=False):
+        return [replace(super().members(inputs, misfits)[0], constants=self.real)]
 
 
-def learn_short(base):
-    """From the recorded replies of the FLOPs API. Another such service may differ, so each
-    constant keeps its doubt there, and gains half of the doubt that it had before."""
+def fit_one(table, space, base, constants):
+    """One member's model, and each constant's mean, deviation and deviation before the table."""
+    only = Only(**asdict(base) | {"real": constants})
+    model = Model(table, space, swept_settings(table, space), priors=only)
+    fitted = model.posterior
+    deviations = np.sqrt(fitted.constants_covariance[0].diagonal()).tolist()
+    rows = zip(fitted.law.priors.items(), fitted.constants[0].tolist(), deviations, strict=True)
+    return model, {name: (mean, deviation, prior) for (name, prior), mean, deviation in rows}
+
+
+def with_short(base, top=math.inf):
+    """From the FLOPs API's recorded replies, up to `top` FLOPs.
+
+    Another such service may differ, so each constant also keeps a share of its earlier doubt.
+    """
     table = load_runs(DATA / "flops_api_runs.csv")
-    found = posterior_of(table, FLOPS_SPACE, base, base.real)
-    return {
-        name: [round(mean, 3), round(min(math.hypot(deviation, prior.spread / 2), prior.spread), 3)]
-        for name, (mean, deviation, prior) in found.items()
-        if name not in base.real and name != "level" and prior.spread
-    }
+    model, found = fit_one(table.take(table.flops <= top), FLOPS_SPACE, base, base.real)
+    origin, short = model.inputs.origin, {}
+    for name, (mean, deviation, prior) in found.items():
+        spread = min(math.hypot(deviation, KEPT * prior.spread), prior.spread)
+        short[name] = [round(mean, 3), round(spread, 3)]
+    place = {"short_scale": origin["size"] + origin["tokens"], "short_loss": origin["loss"]}
+    return replace(
+        base, short=short, numbers=base.numbers | {n: round(v, 3) for n, v in place.items()}
+    )
 
 
-def learn_settings(base):
-    """From Step Law's sweeps. They are one source, so they move each guess half of the way."""
-    table = load_runs(DATA / "tables" / "steplaw_extended.csv")
-    found = posterior_of(table, infer_space(table), base, QUIET | base.real)
-    return {
+def with_settings(base):
+    """From Step Law's training rows. They are one source, so they move each guess half way."""
+    table = load_runs(DATA / "tables" / "steplaw_extended.csv", where=["split=train"])
+    found = fit_one(table, infer_space(table), replace(base, settings={}), QUIET | base.real)[1]
+    settings = {
         name: [round((mean + prior.mean) / 2, 3), prior.spread]
         for name, (mean, _, prior) in found.items()
         if name.split(".")[0] in BOWLS and not name.endswith(".best")
     }
+    return replace(base, settings=settings)

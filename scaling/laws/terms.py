@@ -59,6 +59,8 @@ BOWLS = {
     "head_size": Bowl((0.0, 0.6), (log(0.001), 0.8), (0.0, 0.0), {}),
 }
 """Settings that are known to the field, in natural logs. They span Li et al. 2025 and others."""
+STEP_WORTH = {"learning_rate": (0.3, 0.3), "batch_size": (0.0, 0.2), "aspect": (0.0, 0.15)}
+"""In a short run, a step counts as this power of each."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,21 @@ def compose(layout: Layout, core: Law | None = None) -> Composed:
     return Composed(Law(total, c.priors), {n: Law(best, c.priors) for n, best in bests.items()})
 
 
+def carried(constants: Mapping[str, float], reach: float) -> dict[str, float]:
+    """The same core's constants, measured from a run of exp(reach) times the compute."""
+    slope, bend = _slope_and_bend(constants.__getitem__)
+    left = slope * np.exp(-(slope + bend) * reach)
+    later = (slope + bend) * left / (bend + left)
+    share = 1 / (1 + np.exp(-constants["share"]))
+    tie = constants["bend_tie"] * np.tanh(log(later / TYPICAL_SLOPE))
+    return {
+        "level": constants["level"] + log((bend + left) / (slope + bend)),
+        "log_slope": log(later),
+        "log_bend": log(slope + bend - later) - tie,
+        "best_size": constants["best_size"] + (share - 0.5) * reach,
+    }
+
+
 def textbook(constants: Mapping[str, float], origin: Mapping[str, float]) -> dict[str, float]:
     """The law's core as E + ((A/N^α)^(1/k) + (B/D^β)^(1/k))^k, or E + A/X^α with one scale.
 
@@ -172,7 +189,8 @@ def _slope_and_bend(constant: Any) -> tuple[Any, Any]:
 
     Runs show the slope well and the bend poorly. In real tables the steeper curves bend more.
     """
-    steepness = constant("log_slope") - log(TYPICAL_SLOPE)
+    # Nothing is known of curves several times steeper than usual, so the tie lets go there.
+    steepness = np.tanh(constant("log_slope") - log(TYPICAL_SLOPE))
     log_bend = constant("log_bend") + constant("bend_tie") * steepness
     return np.exp(constant("log_slope")), np.exp(log_bend)
 
@@ -213,7 +231,8 @@ def _short_run(c: _Constants, x: Mapping[str, Any], steps: Any, rate_miss: Any) 
     """The loss that a run carries for lack of optimiser steps. A poor rate wastes steps."""
     useful = steps - np.exp(c("short.log_drag", -1.0, 1.0)) * (np.sqrt(1 + rate_miss) - 1)
     useful = useful + c("short.size", 0.0, 0.15) * Expression("absolute_size")
-    if "aspect" in x:
-        useful = useful + c("short.aspect", 0.0, 0.15) * x["aspect"]
+    for name, guess in STEP_WORTH.items():
+        if name in x:
+            useful = useful + c(f"short.{name}", *guess) * x[name]
     decay = np.exp(c("short.log_decay", log(0.7), 0.3))
     return np.exp(c("short.log_height", -3.5, 2.0) - decay * useful - Expression("best_loss"))

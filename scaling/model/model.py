@@ -31,6 +31,8 @@ SCATTER = 0.006
 """An ordinary residual in log loss near the best run, for the first, robust fit."""
 WILD = 0.2, 8.0
 """A log loss this far from that fit, and this many typical misses, is a failure and not noise."""
+OUTDONE = 1.3
+"""A loss this many times that of two runs with no advantage but a lower rate means divergence."""
 TOO_GOOD = 0.6
 """A loss under this share of the next few lowest is a slip."""
 REMOTE = -0.15, 0.9
@@ -52,7 +54,7 @@ class Model:
 
     `space` gives the context length and the vocabulary. With no runs, `flops` places the priors.
     A setting that a run does not state is taken to be at its best. A user's `own` law takes the
-    place of the one in size and tokens.
+    place of the one in size and tokens. A `wary` model, for plans, has fewer strict forms.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Model:
         priors: Priors | None = None,
         named: Sequence[str] = (),
         own: LawFit | None = None,
+        wary: bool = False,
     ) -> None:
         self.space = space
         self.priors = priors = priors or read_priors()
@@ -79,14 +82,14 @@ class Model:
         law, y = self._composed.law, inputs.level(table.loss)
         self._guide = np.array([[prior.mean for prior in law.priors.values()]])
         self._largest, self._alike = math.inf, as_the_best(law.priors, inputs, top)
-        members = priors.members(
-            inputs.layout, [m.name for m in self._misfits(self._place(table.take(slice(0))))]
-        )
-
+        misfits = self._misfits(self._place(table.take(slice(0))))
+        members = priors.members(inputs, [misfit.name for misfit in misfits], wary)
         members = with_labels(widened(members, inputs), inputs.layout.labels)
 
         # A first fit without misfit finds the wild runs, and tells how remote each run is.
         rows = _thin(inputs, table, y)
+        outdone = _outdone(table, table.take(rows))
+        rows = rows[~outdone[rows]]
         scale = np.hypot(SCATTER * np.exp(3 * y[rows].clip(*REMOTE)), self._doubt(y[rows]))
         first = robust_fit(law, members, self._place(table.take(rows)), y[rows], scale)
         self._guide = first.best[None]
@@ -94,7 +97,8 @@ class Model:
         misses = y - levels
         typical = float(np.median(np.abs(misses[rows]))) if len(y) else 0.0
         wild = np.abs(misses) > np.maximum(max(WILD[0], WILD[1] * typical), levels / 2)
-        self.table, self.diverged = table, wild & (misses > 0)
+        wild |= outdone
+        self.table, self.diverged = table, outdone | (wild & (misses > 0))
         """All the runs, and those of them that ended far above the law."""
         self.runs = table.without(self.diverged, DIVERGED).without(wild[~self.diverged], FAR_OFF)
         """The runs that the loss is fitted to."""
@@ -278,6 +282,26 @@ def _plausible(table: Runs) -> Runs:
         return table
     good = np.partition(table.loss, rank := max(2, len(table) // 100))[rank]
     return table.without(table.loss < TOO_GOOD * good, FAR_OFF)
+
+
+def _outdone(table: Runs, others: Runs) -> Mask:
+    """Runs that diverged to a finite loss. They look like a ceiling, so no fit can find them."""
+    found = np.zeros(len(table), dtype=bool)
+    if table.learning_rate is None or not len(table) or not table.loss.min() > 0:
+        return found
+
+    def logs(runs: Runs) -> Array:
+        steps = runs.tokens / np.nan_to_num(setting(runs, "batch_size"), nan=1)
+        return np.log([runs["learning_rate"], runs.parameters, steps, runs.loss])
+
+    own, theirs = logs(table), logs(others)[:, None]
+    high = np.flatnonzero(table.loss > OUTDONE * table.loss.min())
+    for rows in np.array_split(high, 1 + len(high) // BLOCK):
+        rate, size, steps, loss = own[:, rows, None] - theirs
+        found[rows] = (
+            (rate > 0) & (size > -0.7) & (steps > -0.4) & (loss > math.log(OUTDONE))
+        ).sum(1) > 1
+    return found
 
 
 def _top(table: Runs, flops: float) -> Runs:

@@ -10,7 +10,8 @@ from functools import lru_cache
 from math import log
 from pathlib import Path
 
-from scaling.laws.terms import Layout
+from scaling.laws.terms import carried
+from scaling.model.inputs import Inputs
 from scaling.model.posterior import Member
 
 Guesses = Mapping[str, Sequence[float]]
@@ -47,8 +48,11 @@ class Priors:
     numbers: Mapping[str, float]
     """How misfits grow and how far they reach, the members' odds, and the intervals' width."""
 
-    def members(self, layout: Layout, misfits: Sequence[str]) -> list[Member]:
-        """Real tables' habits, and forms that a table may follow more exactly than those do."""
+    def members(self, inputs: Inputs, misfits: Sequence[str], wary: bool = False) -> list[Member]:
+        """Real tables' habits, and forms that a table may follow more exactly than those do.
+
+        The `wary` leave out the two strictest, for a plan that trusts those never tests them.
+        """
 
         def member(name: str, constants: Guesses, misfit: float = 1.0) -> Member:
             amplitudes = {n: self.amplitudes.get(n, self.amplitudes["setting"]) for n in misfits}
@@ -57,15 +61,20 @@ class Priors:
             odds = self.numbers.get(f"{name}_odds", 0.0)
             return Member(name, {**self.settings, **constants}, amplitudes, odds)
 
-        found = [
-            member("real", {**QUIET, **self.real}),
-            member("coupled", {}, 1 / 8),
-            member("additive", QUIET | ADDITIVE, 1 / 40),
-            member("floorless", QUIET | FLOORLESS, 1 / 3),
-        ]
-        if self.short and "steps" in layout.extras:
-            found.append(member("short", {**self.real, **self.short}))
+        found = [member("real", {**QUIET, **self.real}), member("coupled", {}, 1 / 8)]
+        if not wary:
+            found.append(member("additive", QUIET | ADDITIVE, 1 / 40))
+            found.append(member("floorless", QUIET | FLOORLESS, 1 / 3))
+        if self.short and inputs.sized and "steps" in inputs.extras:
+            found.append(member("short", self._short(inputs.origin)))
         return found
+
+    def _short(self, origin: Mapping[str, float]) -> Guesses:
+        """Runs near the ceiling hide the law beneath them, so it is carried over in nats."""
+        means = {name: mean for name, (mean, _) in self.short.items()}
+        means |= carried(means, origin["size"] + origin["tokens"] - self.numbers["short_scale"])
+        means["level"] += self.numbers["short_loss"] - origin["loss"]
+        return {name: (means[name], spread) for name, (_, spread) in self.short.items()}
 
 
 def read_priors() -> Priors:

@@ -20,7 +20,9 @@ FEWEST_STEPS = 100
 """Shorter runs have barely left the ceiling."""
 FEWEST_TOKENS = 1.0
 """For each parameter. No law is to be trusted below that."""
-VARIED = 0.6
+STRIDES = 0.65, 1.95
+"""How far a varied setting moves. A mistuned run costs no more, and says more than a near miss."""
+VARIED = 0.85
 """The chance that a candidate's setting differs from the best guess."""
 
 
@@ -69,7 +71,7 @@ def candidates(
     wishes = {SIZE: scatter(0, centre + rng.normal(size=shape), 1.0, centre)}
     for index, (name, axis) in enumerate(axes.items(), 1):
         centre = decision.wish[name]
-        draws = centre + axis.stride * rng.normal(size=shape)
+        draws = centre + axis.stride * rng.choice([-1, 1], shape) * rng.uniform(*STRIDES, shape)
         if len(axis.choices):
             draws = 1.0 * rng.integers(len(axis.choices), size=shape)
         wishes[name] = scatter(index, draws, VARIED, centre)

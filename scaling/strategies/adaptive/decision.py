@@ -59,7 +59,7 @@ class Decision:
         if fit and fit.method.inputs:
             settings = {name: each for name, each in settings.items() if name in fit.method.inputs}
         flops, own = first.flops if first else 1.0, fit.own if fit else None
-        model = fitted or Model(table, space, settings, flops=flops, own=own)
+        model = fitted or Model(table, space, settings, flops=flops, own=own, wary=not final)
         hazards = Hazards(model, state.runs, space)
         return cls(model, costs, hazards, state.target, tolerance=FINE if final else ROUGH)
 

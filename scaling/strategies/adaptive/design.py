@@ -15,13 +15,13 @@ from scaling.strategies.notes import WORDS
 
 MOST_RUNS = 30
 """In one round."""
-OVERHEAD = 1 / 40
+OVERHEAD = 1 / 60
 """Each run is charged this share of its round besides its cost, or a round would be all crumbs."""
 LARGEST_SHARE = 0.5
 """Of the budget, for any one run."""
 GROWTH = 12.0
 """No run costs more than this many times the dearest so far."""
-FORECAST_WEIGHT = 0.1
+FORECAST_WEIGHT = 0.05
 """What a nat of forecast error counts for, against a nat lost by choosing the wrong run."""
 COSTLY, COSTLY_RISK = 0.04, 0.05
 """A run of more than this share of the budget must have less than this chance of failing."""
