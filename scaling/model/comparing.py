@@ -133,7 +133,9 @@ def compare(
         own = bare.take(groups[group])
         if own.held_out is not None and own.held_out.all() and not table["held_out"].all():
             raise NotIdentifiedError("All its runs are held out.")
-        runs, tests[group], _ = read_table(own, checkpoints="all", pool=pool, method=Method())
+        runs, tests[group], _ = read_table(
+            own, checkpoints="all", pool=pool, method=Method(), need_sizes=False
+        )
         warnings.extend(f"{group!r}: {text}" for text in runs.warnings)
         return runs
 
