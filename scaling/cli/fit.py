@@ -22,6 +22,7 @@ from scaling.cli.common import (
     question_options,
     seed_option,
     signed,
+    space_option,
     table_options,
 )
 from scaling.model.words import (
@@ -74,6 +75,7 @@ NOT_SETTINGS |= {"determined", "law_loss", "correction", "score"}
     "--for-loss", "losses", type=signed, multiple=True, metavar="L", help="Find the cheapest run."
 )
 @question_options
+@space_option
 @click.option("--forecast", type=click.Path(path_type=Path), help="Forecast this file's runs.")
 @click.option("--score", metavar="NAME", help="Also forecast this accuracy or error rate.")
 @click.option("--resamples", type=int, default=200, help="Refits behind each interval.")
@@ -99,6 +101,10 @@ def fit(
     from scaling.model.grouped import Fits, fit_by
     from scaling.model.intake import read_beside
 
+    if options["space"]:
+        from scaling.services.trainer import read_space
+
+        options["space"] = read_space(options["space"])
     fitted = fit_by(sources, by, **options) if by else fitting.fit(sources, **options)
     each = list(fitted.values()) if isinstance(fitted, Fits) else [fitted]
     asked = summary.Targets(targets, losses).or_usual(*each)
@@ -261,7 +267,7 @@ def _loss(answer: dict[str, Any], heading: str) -> dict[str, str]:
 
 
 def _settings(answer: dict[str, Any]) -> dict[str, str]:
-    cells = {}
+    cells: dict[str, str] = {}
     for name in answer:
         if name not in NOT_SETTINGS and not name.endswith("_interval"):
             cells |= _cells(answer, name, f"Best {name}", _setting)

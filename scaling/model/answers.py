@@ -25,6 +25,8 @@ from scaling.space import Space
 from scaling.space.space import SHAPE, TUNING
 from scaling.units import tokens_for
 
+EXPONENT_SPAN = 10.0, 1000.0
+"""The exponent is taken between these multiples of the largest run, clear of any local misfit."""
 MOST_TUNED = 24
 """Of more planned runs than this, each takes its corrections from the nearest of a sample."""
 
@@ -72,10 +74,11 @@ class Answers:
     def optima(self, amounts: Sequence[float], priced: bool = True) -> list[Optimum]:
         """With constraints, each is `priced` against the free optimum."""
         at = self._amounts(amounts).tolist()
+        for amount in at if self.question.unit == "flops" else ():
+            check_target(self.table, amount)
         if new := [amount for amount in at if amount not in self._found]:
             self._found |= zip(new, self._optima(np.array(new)), strict=True)
         for amount in at:
-            check_target(self.table, self._found[amount].flops)
             if priced and self.question.columns and self.sized and not self._found[amount].free:
                 free = against_free(self.free, self.optimiser.best(amount), amount, self.seed)
                 self._found[amount] = replace(self._found[amount], free=free)
@@ -87,7 +90,8 @@ class Answers:
         amount, ends = cheapest(self._losses, loss, self.top)
         # Where a constraint sets the cost, nothing cheaper can be built.
         low = ends[0] if np.isfinite(self._losses(np.array(ends[:1])).value[0]) else amount
-        best = for_loss(*self._optima(np.array([amount, low, ends[1]])))
+        best, lowest, highest = self._optima(np.array([amount, low, ends[1]]))
+        best = for_loss(best, lowest, highest, self.optimiser.space)
         if priced and self.question.columns and self.sized:
             run = self.optimiser.best(amount)
             best = replace(best, free=against_free(self.free, run, amount, self.seed))
@@ -128,7 +132,7 @@ class Answers:
     @cached_property
     def top(self) -> float:
         """What the table's largest run costs."""
-        largest = self.table.take(self.table.flops.argmax(keepdims=True))
+        largest = self.table.take(self.table.flops.argmax(0, keepdims=True))
         own = self.cost.of(largest) if self.sized else largest.flops / self.cost.flops_per_unit
         return float(own[0])
 
@@ -140,8 +144,9 @@ class Answers:
         if not self.sized:
             return math.nan
         plain = Optimiser(self.surface, self.whole).unshaped()
-        at = self.table.flops.max() * np.array([1, math.e])
-        return float(np.diff(plain.polished(plain.search(at), at)["parameters"])[0])
+        at = self.table.flops.max() * np.array(EXPONENT_SPAN)
+        sizes = plain.polished(plain.search(at), at)["parameters"]
+        return float((np.diff(sizes) / np.diff(np.log(at)))[0])
 
     def determines(self, best: Optimum) -> bool:
         """Whether the runs, and not the priors or chance, have placed this optimum's size."""

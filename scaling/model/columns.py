@@ -36,10 +36,18 @@ class Chosen:
     """Numbers of which nothing is known."""
 
 
+def own_name(table: Runs, name: str) -> str:
+    """The column that a user means by a header, or by any usual word for a role, such as `N`."""
+    if name in table.columns():
+        return name
+    roles = (role for role in Roles().of(name) if role in table or role in MODIFIED)
+    return table.aliases.get(name) or next(roles, name)
+
+
 def own_names(table: Runs, inputs: Sequence[str]) -> list[str]:
     """The table's names for the inputs that a user asked for, which must be usable."""
     known = table.columns()
-    names = [n if n in known else table.aliases.get(n, n) for n in inputs]
+    names = [own_name(table, name) for name in inputs]
     for given, name in zip(inputs, names, strict=True):
         if name == "loss":
             raise InputError(f"{given!r} is the loss, so it cannot be an input.")

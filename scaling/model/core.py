@@ -28,7 +28,7 @@ class Core:
 
     @property
     def text(self) -> str | None:
-        return self.law and write_law(self.law)
+        return write_law(self.law) if self.law else None
 
     def __call__(self, runs: Runs) -> Array:
         """The loss of each run by the formula alone."""

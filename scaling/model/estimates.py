@@ -24,6 +24,9 @@ from scaling.runs.table import SIZES, Array, Runs, is_label
 from scaling.space import Space
 from scaling.units import LEVEL, Z, training_flops
 
+Usual = Callable[[Runs], dict[str, Any]]
+"""The settings for some sizes and tokens, under a law that does not choose them."""
+
 BLOCK = 200_000
 """Refits times runs evaluated at once, which bounds memory."""
 CLEAN_SCATTER = 0.003
@@ -43,11 +46,18 @@ class LawSurface:
     runs: Runs
     space: Space
     method: Method
+    usual: Usual
     rival: Callable[[], Model | None]
 
     @classmethod
     def of(
-        cls, law: Law, runs: Runs, space: Space, method: Method, rival: Callable[[], Model | None]
+        cls,
+        law: Law,
+        runs: Runs,
+        space: Space,
+        method: Method,
+        usual: Usual,
+        rival: Callable[[], Model | None],
     ) -> LawSurface:
         """Fitted again without any runs that diverged."""
         found = fit_law(law, runs, runs.loss, method.objective)
@@ -55,7 +65,7 @@ class LawSurface:
         if found.in_logs and diverged.any():
             runs = runs.without(diverged, "diverged")
             found = fit_law(law, runs, runs.loss, method.objective)
-        return cls(found, runs, space, method, rival)
+        return cls(found, runs, space, method, usual, rival)
 
     @property
     def constants(self) -> dict[str, float]:
@@ -64,7 +74,7 @@ class LawSurface:
     @property
     def has_spare_runs(self) -> bool:
         """Whether the residuals say anything about the law."""
-        return len(self.runs) >= 3 + np.count_nonzero(np.subtract(*self.fit.law.bounds))
+        return len(self.runs) >= 3 + _free(self.fit)
 
     @cached_property
     def refits(self) -> Array:
@@ -85,7 +95,7 @@ class LawSurface:
         for start in range(0, len(runs), step):
             drawn = self._levels(runs.take(rows := slice(start, start + step)), self.refits)
             # Quantiles, since a few refits of a short table land far away.
-            drawn = np.sort(np.nan_to_num(drawn, nan=middle[rows]), axis=0)
+            drawn = np.sort(np.where(np.isnan(drawn), middle[rows], drawn), axis=0)
             tail = round((1 - LEVEL) / 2 * (len(drawn) - 1))
             variance[rows] += ((drawn[-1 - tail] - drawn[tail]) / (2 * Z)) ** 2
         if rival := self._rival(runs):
@@ -97,15 +107,14 @@ class LawSurface:
     def draws(self, runs: Runs, rng: np.random.Generator) -> Array:
         rows = np.arange(DRAWS) % len(self.refits)
         drawn = self._levels(runs, self.refits[:DRAWS])[rows]
-        if rival := self._rival(runs):
+        if (rival := self._rival(runs)) and rival.inputs.sized:  # Half are `auto`'s own.
             theirs = self._level(rival.inputs.loss(rival.draws(runs, rng)))
-            distance = rng.normal(size=(DRAWS, 1)) * (theirs.mean(0) - self.log_loss(runs))
-            drawn = drawn + self._doubt * (theirs - theirs.mean(0) + distance)
+            drawn[::2] += self._doubt * (theirs - drawn)[::2]
         return np.asarray(np.nan_to_num(drawn, nan=1e3))
 
     def tuned(self, runs: Runs, offsets: Mapping[str, Array] = {}) -> dict[str, Any]:
-        """Each setting as in the best run, moved by its offset."""
-        found = {name: setting(self._best, name).item() for name in self.space.dimensions}
+        """The law's own settings are as in the best run, moved by their offsets."""
+        found = self.usual(runs)
         for name, axis in self.axes.items():
             place = axis.place(self._best[name]) + offsets.get(name, np.zeros(len(runs)))
             found[name] = axis.allowed.snap(axis.value(place))
@@ -113,7 +122,7 @@ class LawSurface:
 
     @cached_property
     def _best(self) -> Runs:
-        return self.runs.take(self.runs.loss.argmin(keepdims=True))
+        return self.runs.take(self.runs.loss.argmin(0, keepdims=True))
 
     @cached_property
     def _doubt(self) -> float:
@@ -147,9 +156,13 @@ class LawSurface:
             return self._level(self.fit.predict(columns, constants))
 
 
+def _free(fit: LawFit) -> int:
+    return int(np.count_nonzero(np.subtract(*fit.law.bounds)))
+
+
 def _scatter(fit: LawFit) -> float:
     """A robust standard deviation. A robust fit passes through one run for each free constant."""
-    left = np.sort(np.abs(fit.residuals))[np.count_nonzero(np.subtract(*fit.law.bounds)) :]
+    left = np.sort(np.abs(fit.residuals))[_free(fit) :]
     return 1.4826 * float(left[len(left) // 2]) if len(left) else 0.0
 
 
@@ -165,10 +178,13 @@ class ProfileSurface:
     tokens: PowerLaw
     losses: FloorLaw | PowerLaw
     """Two profiles cannot place a floor."""
+    usual: Usual
     rival: Callable[[], Model]
 
     @classmethod
-    def of(cls, runs: Runs, minima: list[Minimum], rival: Callable[[], Model]) -> ProfileSurface:
+    def of(
+        cls, runs: Runs, minima: list[Minimum], usual: Usual, rival: Callable[[], Model]
+    ) -> ProfileSurface:
         inside = [point for point in minima if not point.at_edge]
         needed = 2 if len(minima) <= 4 else 3  # Two among many are an accident.
         if len(inside) < needed:
@@ -182,7 +198,7 @@ class ProfileSurface:
         ).T
         along = partial(fit_power_law, flops)
         floor = fit_floor_law(flops, losses) if len(inside) > 2 else along(losses)
-        return cls(runs, along(sizes), along(tokens), floor, rival)
+        return cls(runs, along(sizes), along(tokens), floor, usual, rival)
 
     @property
     def constants(self) -> dict[str, float]:
@@ -219,8 +235,7 @@ class ProfileSurface:
         return np.asarray(np.log(self.losses(flops)) + prices)
 
     def tuned(self, runs: Runs, offsets: Mapping[str, Array] = {}) -> dict[str, Any]:
-        best = self.runs.take(self.runs.loss.argmin(keepdims=True))
-        return {name: setting(best, name).item() for name in self.rival().space.dimensions}
+        return self.usual(runs)
 
     @cached_property
     def _ridge(self) -> Array:

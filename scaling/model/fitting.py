@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,12 +22,13 @@ from scaling.laws.screen import well_tuned
 from scaling.model.answers import Answers, Optima
 from scaling.model.backtest import Backtest, sample, score, split
 from scaling.model.checks import doubts, require_runs
-from scaling.model.columns import MODIFIED
+from scaling.model.columns import MODIFIED, own_name
 from scaling.model.core import Core, core_of
 from scaling.model.estimates import LawSurface, ProfileSurface
 from scaling.model.held_out import Forecast, HeldOut, score_held_out, unseen
 from scaling.model.inputs import setting, swept_settings
-from scaling.model.intake import explaining, read_planned, read_table
+from scaling.model.intake import explaining, is_study, read_planned, read_table
+from scaling.model.inverse import NEVER
 from scaling.model.method import RESAMPLES, USUAL, Method
 from scaling.model.model import Band, Model
 from scaling.model.optimiser import Optimum
@@ -131,15 +131,18 @@ class Fit(Shown):
         if self.origin and self.origin.method is self.method:
             return self.origin.surface
         if self.law == "auto":
-            require_runs(self.table, [*self.model.inputs.scales.values()])
+            usual = self._has_sizes and not self.method.inputs
+            require_runs(self.table, SIZES[:2] if usual else [*self.model.inputs.scales.values()])
             return self.model
         if not (law := self.formula):
-            return ProfileSurface.of(self._tuned, self.minima, lambda: self.model)
+            return ProfileSurface.of(
+                self._tuned, self.minima, self._usual_settings, lambda: self.model
+            )
         plain = {*law.inputs} <= {*SIZES} and self._has_sizes
         runs = self._tuned if plain else self.table
         if self.law != "custom" and not self.method.pins:
             require_runs(runs, SIZES[:2])
-        return LawSurface.of(law, runs, self.space, self.method, self._rival)
+        return LawSurface.of(law, runs, self.space, self.method, self._usual_settings, self._rival)
 
     @cached_property
     def space(self) -> Space:
@@ -209,7 +212,7 @@ class Fit(Shown):
 
     @property
     def exponent(self) -> float:
-        """Of the best size in compute, at the top of the table. NaN if the law has no best size."""
+        """Of the best size in compute, beyond the table. NaN if the law has no best size."""
         return self.answers.exponent
 
     @cached_property
@@ -221,7 +224,7 @@ class Fit(Shown):
             return law.losses.flops, law.losses.values, law.losses(law.losses.flops)
         if isinstance(law, LawSurface):
             return self._along(runs), runs.loss, law.fit.predict(runs)
-        runs = sample(runs)
+        runs = sample(runs, 0.25)
         return self._along(runs), runs.loss, law.inputs.loss(law.log_loss(runs))
 
     @property
@@ -278,14 +281,19 @@ class Fit(Shown):
     def warnings(self, *flops: float | Optimum) -> list[str]:
         """What is doubtful in the table, and in the optima at these budgets."""
         optima = [at if isinstance(at, Optimum) else self.optimum(at) for at in flops]
-        optima = [best for best in optima if not math.isnan(best.parameters)]
-        vague = [best.flops for best in optima if not self.answers.determines(best)]
-        scored = self.score.warnings if self.score else []
-        return [*self.table.warnings, *doubts(self.runs, vague, self.backtest), *scored]
+        vague = [b.flops for b in optima if self.answers.sized and not self.answers.determines(b)]
+        own = [*(self.score.warnings if self.score else ())] + [
+            f"A loss of {best.loss:.4g} may be out of reach, so its cost has no real upper limit."
+            for best in optima
+            if best.cost_interval and best.cost_interval[1] >= NEVER * self.answers.top
+        ]
+        return [*self.table.warnings, *doubts(self.runs, vague, self.backtest), *own]
 
     @cached_property
     def settings(self) -> dict[str, SettingLaw]:
         """Step Law's rules for the best `learning_rate` and `batch_size`, if they were swept."""
+        if self.origin:
+            return self.origin.settings
         swept = self.table.learning_rate is not None or self.table.batch_size is not None
         return fit_setting_laws(self.table) if swept and self._has_sizes else {}
 
@@ -309,6 +317,12 @@ class Fit(Shown):
             raise InputError(f"`{self.law}` needs two of parameters, tokens and FLOPs.")
         return self.origin._tuned if self.origin else well_tuned(self.table)
 
+    def _usual_settings(self, runs: Runs) -> dict[str, Any]:
+        """By Step Law's rules where there are any, and otherwise as in the best run."""
+        best = self.table.take(self.table.loss.argmin(0, keepdims=True))
+        found = {name: setting(best, name).item() for name in self.space.dimensions}
+        return found | {n: rule(runs.parameters, runs.tokens) for n, rule in self.settings.items()}
+
     def _rival(self) -> Model | None:
         with suppress(NotIdentifiedError, InputError):
             return self.model
@@ -319,7 +333,11 @@ class Fit(Shown):
         return replace(own, law=law, inputs=(), pins={}, bounds={}, resamples=resamples)
 
     def _with(self, method: Method) -> Fit:
-        return replace(self, method=method, origin=self)
+        """The published laws share this one's model, unless it may lack a size or tokens."""
+        named = [own_name(self.table, name) for name in self.method.inputs]
+        own = self.formula.inputs if self.formula else named or SIZES
+        apart = method.name not in ("auto", self.law) and not {*SIZES[:2]} <= {*own}
+        return replace(self, method=method, origin=None if apart else self)
 
     @cached_property
     def _earlier(self) -> tuple[Fit, Runs] | None:
@@ -361,6 +379,8 @@ def fit(
     table, test, _ = read_table(
         data, columns, where, checkpoints, pool, method=method, space=space, need_sizes=False
     )
+    if table.extra and not space and is_study(data):  # Its further columns are its settings.
+        space = table_space(table, shaped=True, settings=table.extra)
     asked = Question(**question).about(table, space.dimensions if space else ())
     with explaining(table):
         scored = None if score is None else fit_score(table, score)

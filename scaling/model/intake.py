@@ -11,7 +11,7 @@ import numpy as np
 
 from scaling.errors import InputError, NotIdentifiedError
 from scaling.model.checks import check_sizes, examine
-from scaling.model.columns import choose
+from scaling.model.columns import choose, own_name
 from scaling.model.method import Method
 from scaling.model.words import describe_set_aside
 from scaling.runs.load import load_progress, load_runs
@@ -67,8 +67,7 @@ def read_table(
     # A table of test rows alone was chosen to be fitted.
     if runs.held_out is not None and not (held := runs.held_out > 0).all():
         test, runs = runs.take(held), runs.take(~held)
-    path = only_path(data)
-    if len(runs) and not (path and any(path.glob("*.sqlite"))):  # A study is one experiment.
+    if len(runs) and not is_study(data):  # That is one experiment, settings and all.
         exempt = [*([pool] if isinstance(pool, str) else pool), *_used(runs, method, space)]
         warnings = examine(_comparable(runs, exempt), exempt)
         runs = replace(runs, warnings=tuple(dict.fromkeys([*runs.warnings, *warnings])))
@@ -98,7 +97,7 @@ def _used(runs: Runs, method: Method | None, space: Space | None) -> list[str]:
     if method and (law := method.formula(runs)):
         names += law.inputs
     elif method and method.inputs:
-        names += [runs.aliases.get(n, n) if n not in runs.extra else n for n in method.inputs]
+        names += [own_name(runs, name) for name in method.inputs]
     elif method and method.name == "auto":
         chosen = choose(runs)
         names += [*chosen.scales.values(), *chosen.modified, *chosen.free]
@@ -172,6 +171,10 @@ def read_beside(
         runs = load_runs(runs, where=own, need_loss=False, need_sizes=False)
     check_sizes(table, runs, what)
     return runs
+
+
+def is_study(data: Any) -> bool:
+    return bool((path := only_path(data)) and any(path.glob("*.sqlite")))
 
 
 def only_path(data: Any) -> Path | None:

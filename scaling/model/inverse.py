@@ -9,13 +9,15 @@ from scaling.errors import InputError
 from scaling.model.model import Band
 from scaling.model.optimiser import Free, Optimiser, Optimum
 from scaling.runs.table import Array, Runs
+from scaling.space import Space
 from scaling.units import LEVEL, Interval
 
 Frontier = Callable[[Array], Band]
 """From amounts of budget to the lowest loss that each buys."""
 
-FACTORS = 10.0 ** np.array([-12, -8, *range(-5, 7), 8, 10, 13, 16, 20])
-"""The multiples of a known amount that are tried first. The last stands for never."""
+NEVER = 1e20
+FACTORS = np.append(10.0 ** np.array([-12, -8, *range(-5, 7), 8, 10, 13, 16]), NEVER)
+"""The multiples of a known amount that are tried first."""
 CUTS = np.linspace(0, 1, 10)
 
 
@@ -28,7 +30,9 @@ def amounts_for(frontier: Frontier, losses: Array, curves: list[int], near: floa
         values = np.array(frontier(np.exp(tried)))[np.array(curves)[:, None], back]
         reached = values <= losses[:, None]
         never |= ~reached.any(1)
-        last = reached.argmax(1)
+        # Far from the runs a band is wide, so its ends may cross the loss there too.
+        last = np.minimum(len(values.T) - reached[:, ::-1].argmin(1), len(values.T) - 1)
+        last = np.where(reached[:, -1] & ~reached.all(1), last, reached.argmax(1))
         ends = np.array([np.maximum(last - 1, 0), last])
         (low, high), (above, below) = logs[each, ends], values[each, ends]
         logs = low[:, None] * (1 - CUTS) + high[:, None] * CUTS
@@ -50,21 +54,22 @@ def cheapest(frontier: Frontier, loss: float, near: float) -> tuple[float, Inter
         )
     if amount < 1.01 * near * FACTORS[0]:
         raise InputError(f"Any run reaches a loss of {loss:g}: ask for a lower one.")
-    return amount, (min(low, amount), max(min(high, near * FACTORS[-1]), amount))
+    return amount, (min(low, amount), max(min(high, near * NEVER), amount))
 
 
-def for_loss(best: Optimum, lowest: Optimum, highest: Optimum) -> Optimum:
+def for_loss(best: Optimum, lowest: Optimum, highest: Optimum, space: Space) -> Optimum:
     """The cheapest run for a loss, given the optima at the ends of its cost's interval."""
 
-    def widened(name: str) -> Interval:
+    def widened(name: str, allowed: Interval) -> Interval:
         value, moved = getattr(best, name), sorted(getattr(end, name) for end in (lowest, highest))
         halves = np.hypot(*np.log(np.array([getattr(best, f"{name}_interval"), moved]) / value))
-        return value * float(np.exp(-halves[0])), value * float(np.exp(halves[1]))
+        low, high = (value * np.exp(halves * [-1, 1])).clip(*allowed).tolist()
+        return low, high
 
     return replace(
         best,
-        parameters_interval=widened("parameters"),
-        tokens_interval=widened("tokens"),
+        parameters_interval=widened("parameters", space.size_range),
+        tokens_interval=widened("tokens", space.tokens),
         flops_interval=(lowest.flops, highest.flops),
         cost_interval=(lowest.cost, highest.cost),
     )

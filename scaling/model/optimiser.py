@@ -82,7 +82,7 @@ class Optimum:
 
 def settings_at(bands: Mapping[str, Band], row: int) -> dict[str, Any]:
     """One row of some settings' bands, as plain values."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, band in bands.items():
         found[name], *ends = (column.item(row) for column in band)
         if not is_label(band.value):
@@ -221,7 +221,7 @@ class Optimiser:
         found = Optimum.each(runs.flops + served, sizes, tokens, loss, amounts, runs.flops)
         return [replace(best, settings=settings_at(bands, row)) for row, best in enumerate(found)]
 
-    def tune(self, runs: Runs, sample: Array, near: Array, seed: int = 0) -> dict[str, Band]:
+    def tune(self, runs: Runs, sample: Any, near: Any, seed: int = 0) -> dict[str, Band]:
         """The best settings for given sizes and tokens.
 
         Only the rows in `sample` are searched, and each row takes the offsets of the one `near` it.

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from scaling.errors import InputError
+from scaling.model.columns import own_name
 from scaling.model.runtime import Timed
-from scaling.runs.roles import Roles
 from scaling.runs.table import SIZES, Runs
 from scaling.space import Cost, Space
 from scaling.units import format_count, format_flops, format_setting
@@ -59,9 +59,7 @@ class Question:
         """The same under the table's own names. At most so much data is that much."""
 
         def own(name: str) -> str:
-            if name in table.extra or name in known:
-                return name
-            return table.aliases.get(name) or next(iter(Roles().of(name)), name)
+            return name if name in known else own_name(table, name)
 
         highest, lowest, fixed = (
             {own(name): value for name, value in part.items() if value is not None}

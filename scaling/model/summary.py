@@ -158,8 +158,8 @@ def answer_json(fit: Fit, optima: list[Optimum]) -> dict[str, Any]:
 
 
 def _forecasts(fit: Fit, runs: Runs, band: tuple[Any, Any, Any]) -> list[dict[str, Any]]:
-    if not np.isfinite(band).all():
-        raise InputError(f"The law gives no loss for {runs.locate(~np.isfinite(band).all(0))}.")
+    if (lacking := ~np.isfinite(sum(band))).any():
+        raise InputError(f"The law gives no loss for {runs.locate(lacking)}.")
     tuned = fit.answers.tune(runs)
     rows = [
         {"loss": loss, "loss_interval": ends, **settings_at(tuned, row)}

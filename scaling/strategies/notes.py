@@ -14,7 +14,7 @@ WORDS = {
 
 def size_notes(unconstrained: float, space: Space) -> list[str]:
     smallest, largest = space.size_range
-    if smallest <= unconstrained <= largest:
+    if smallest / 1.05 <= unconstrained <= largest * 1.05:  # Any less is rounding to a shape.
         return []
     return [
         f"The best size, about {format_count(unconstrained)} parameters, lies beyond the allowed "

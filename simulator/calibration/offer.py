@@ -9,8 +9,8 @@ from scaling.errors import NotIdentifiedError
 from scaling.runs.table import SETTINGS, Runs
 from scaling.services.space import (
     QUEUE_SPACE,
-    from_flops_api,
 )
+from scaling.space.infer import from_flops_api
 from scaling.units import training_flops
 from simulator.worlds.base import REACH
 from simulator.worlds.replay import sequence_length

@@ -47,7 +47,7 @@ class Decision:
             return cls(fit.model, costs, hazards, state.target, tolerance=FINE)
         settings: Mapping[str, Dimension] = open_settings(space)
         if state.given is not None:
-            settings = swept_settings(table, space) | ({} if final else settings)
+            settings = swept_settings(table, space) | ({} if final else dict(settings))
         elif final:
             varied = {name for name in settings if len(np.unique(setting(table, name))) > 1}
             settings = {name: allowed for name, allowed in settings.items() if name in varied}
