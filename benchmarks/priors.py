@@ -154,11 +154,17 @@ def with_short(base, top=math.inf):
     Another such service may differ, so each constant also keeps a share of its earlier doubt.
     """
     table = load_runs(DATA / "flops_api_runs.csv")
-    model, found = fit_one(table.take(table.flops <= top), FLOPS_SPACE, base, base.real)
-    origin, short = model.inputs.origin, {}
-    for name, (mean, deviation, prior) in found.items():
-        spread = min(math.hypot(deviation, KEPT * prior.spread), prior.spread)
-        short[name] = [round(mean, 3), round(spread, 3)]
+    short = {}
+    for member, constants in ("short", {}), ("stalled", {"short.stall": (0.2, 0.2)}):
+        model, found = fit_one(
+            table.take(table.flops <= top), FLOPS_SPACE, base, base.real | constants
+        )
+        short[member] = {
+            name: [round(mean, 3), round(min(math.hypot(deviation, KEPT * before), before), 3)]
+            for name, (mean, deviation, prior) in found.items()
+            for before in [constants.get(name, prior)[1]]
+        }
+    origin = model.inputs.origin
     place = {"short_scale": origin["size"] + origin["tokens"], "short_loss": origin["loss"]}
     return replace(
         base, short=short, numbers=base.numbers | {n: round(v, 3) for n, v in place.items()}

@@ -230,9 +230,15 @@ def _best(c: _Constants, name: str, x: Mapping[str, Any]) -> Any:
 def _short_run(c: _Constants, x: Mapping[str, Any], steps: Any, rate_miss: Any) -> Any:
     """The loss that a run carries for lack of optimiser steps. A poor rate wastes steps."""
     useful = steps - np.exp(c("short.log_drag", -1.0, 1.0)) * (np.sqrt(1 + rate_miss) - 1)
-    useful = useful + c("short.size", 0.0, 0.15) * Expression("absolute_size")
+    size = Expression("absolute_size")
+    useful = useful + (c("short.size", 0.0, 0.15) + c("short.size_bend", 0.0, 0.03) * size) * size
     for name, guess in STEP_WORTH.items():
         if name in x:
             useful = useful + c(f"short.{name}", *guess) * x[name]
     decay = np.exp(c("short.log_decay", log(0.7), 0.3))
-    return np.exp(c("short.log_height", -3.5, 2.0) - decay * useful - Expression("best_loss"))
+    height = c("short.log_height", -3.5, 2.0) - decay * useful
+    # Training may stall on a plateau, such as that of word pairs, and then fall the faster.
+    stall = c("short.stall", 0.0, 0.0) * np.logaddexp(
+        0.0, 2 * (height - c("short.plateau", 0.7, 0.7))
+    )
+    return np.exp(height - stall - Expression("best_loss"))

@@ -41,8 +41,8 @@ class Priors:
     """The law's constants in real tables of well-tuned runs."""
     settings: Guesses
     """Those of the learning rate and the batch size, in real sweeps of them."""
-    short: Guesses
-    """Those of real runs that are short of steps."""
+    short: Mapping[str, Guesses]
+    """Those of real runs that are short of steps, as each of two members explains them."""
     amplitudes: Guesses
     """The logarithm of each misfit's, in real tables."""
     numbers: Mapping[str, float]
@@ -65,16 +65,19 @@ class Priors:
         if not wary:
             found.append(member("additive", QUIET | ADDITIVE, 1 / 40))
             found.append(member("floorless", QUIET | FLOORLESS, 1 / 3))
-        if self.short and inputs.sized and "steps" in inputs.extras:
-            found.append(member("short", self._short(inputs.origin)))
+        if inputs.sized and "steps" in inputs.extras:
+            names = [name for name in self.short if name == "short" or not wary]
+            found += [
+                member(name, self._carried(self.short[name], inputs.origin)) for name in names
+            ]
         return found
 
-    def _short(self, origin: Mapping[str, float]) -> Guesses:
+    def _carried(self, guesses: Guesses, origin: Mapping[str, float]) -> Guesses:
         """Runs near the ceiling hide the law beneath them, so it is carried over in nats."""
-        means = {name: mean for name, (mean, _) in self.short.items()}
+        means = {name: mean for name, (mean, _) in guesses.items()}
         means |= carried(means, origin["size"] + origin["tokens"] - self.numbers["short_scale"])
         means["level"] += self.numbers["short_loss"] - origin["loss"]
-        return {name: (means[name], spread) for name, (_, spread) in self.short.items()}
+        return {name: (means[name], spread) for name, (_, spread) in guesses.items()}
 
 
 def read_priors() -> Priors:
