@@ -15,7 +15,7 @@ from scaling.laws.modifiers import fresh_tokens
 from scaling.laws.terms import BOWLS, Bowl, Layout, coordinate
 from scaling.model.columns import BOTH, MODIFIED, choose, own_names
 from scaling.model.free import Free
-from scaling.runs.table import Array, Runs, is_label
+from scaling.runs.table import Array, Runs, as_labels, is_label
 from scaling.space import USUAL_ASPECT, USUAL_HEAD_DIM, Choices, Dimension, Range, Space
 from scaling.space.infer import infer_space
 from scaling.units import Number, tokens_for, training_flops, transformer_width
@@ -302,6 +302,7 @@ class Inputs:
             x[coordinate(name)] = warp.place(values)
         for name, axis in self.axes.items():
             values = setting(runs, name)
+            values = as_labels(values) if axis.allowed.labelled else values
             for index, choice in enumerate(axis.choices):
                 x[coordinate(name, index)] = 1.0 * (values == choice)
             if not len(axis.choices):

@@ -65,9 +65,10 @@ def from_flops_api(table: Runs) -> bool:
 
 def table_space(table: Runs, *, shaped: bool = False, settings: Iterable[str] = ()) -> Space:
     """The FLOPs API's space for its own replies, and otherwise the one that the table implies."""
+    space = infer_space(table, shaped=shaped, settings=settings)
     if from_flops_api(table):
-        return FLOPS_SPACE
-    return infer_space(table, shaped=shaped, settings=settings)
+        return replace(FLOPS_SPACE, settings=space.settings) if space.settings else FLOPS_SPACE
+    return space
 
 
 def with_table(space: Space, table: Runs) -> Space:

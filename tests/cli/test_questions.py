@@ -233,3 +233,11 @@ def test_a_declared_space_from_an_empty_table_to_the_answer(cli, ask):
     assert (
         ask("predict", *words, "--set", "activation=gelu")["recommendation"]["loss"] > best["loss"]
     )
+
+
+def test_fit_tunes_a_studys_own_settings(cli, ask):
+    assert cli("run", "--service", "sim:settings", "--study", "own", "--no-report").exit_code == 0
+    (best,) = ask("fit", "own", "--at", 3e18)["optima"]
+    answer = ask("predict", "own", "--at", 3e18)["recommendation"]
+    assert best["activation"] == answer["activation"]
+    assert best["loss"] == pytest.approx(answer["loss"], rel=0.02)
