@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -48,8 +48,8 @@ class Database:
     transaction.
     """
 
-    def __init__(self, folder: Path | None) -> None:
-        self._path = ":memory:" if folder is None else str(folder / FILE_NAME)
+    def __init__(self, folder: Path) -> None:
+        self._path, self._writing = str(folder / FILE_NAME), False
         with self._explained():
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
         try:
@@ -59,6 +59,9 @@ class Database:
             raise
 
     def close(self) -> None:
+        if self._writing:
+            with suppress(sqlite3.Error):  # Removes the journal, which is harmless if it stays.
+                self._db.execute("PRAGMA journal_mode = DELETE")
         self._db.close()
 
     @contextmanager
@@ -97,6 +100,9 @@ class Database:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._explained(), self._db:
+            if not self._writing:  # A new journal for each commit would take four times as long.
+                self._db.execute("PRAGMA journal_mode = PERSIST")
+                self._writing = True
             self._db.execute("BEGIN IMMEDIATE")
             _upgrade(self._db)
             yield self._db

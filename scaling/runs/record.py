@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any, TypeVar
 
 Value = float | str | bool
@@ -32,6 +33,12 @@ class Frozen(Mapping[str, Held]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def keys(self) -> KeysView[str]:  # This and `items` are many times as fast as Mapping's own.
+        return self._values.keys()
+
+    def items(self) -> ItemsView[str, Held]:
+        return self._values.items()
 
     def __hash__(self) -> int:
         return hash(tuple(self._values.items()))
@@ -76,7 +83,7 @@ class Config:
 
     def values(self) -> dict[str, Any]:
         """Every field, None where unused, then each own setting under its own name."""
-        return {name: getattr(self, name) for name in FIELDS} | dict(self.settings)
+        return dict(zip(FIELDS, _fields(self), strict=True), **self.settings)
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Config:
@@ -94,6 +101,7 @@ class Config:
 
 FIELDS = tuple(field.name for field in fields(Config) if field.name != "settings")
 """The names that every configuration has."""
+_fields = attrgetter(*FIELDS)
 
 
 class Status(StrEnum):
@@ -130,3 +138,8 @@ class Run:
     """The service's own name for the run."""
     round: int = 0
     """The round of the study that bought it; 0 for runs bought elsewhere."""
+
+    def of(self, round: int) -> Run:
+        """The same run, as one of that round."""
+        outcome = self.loss, self.seconds, self.progress, self.note, self.ticket
+        return Run(self.config, self.status, self.cost, *outcome, round)

@@ -19,6 +19,7 @@ from scaling.units import format_flops, parse_quantity
 MAX_CHOICES = 1024
 WIDE = 10.0
 """A positive range that spans this factor is searched in logarithms, unless it says otherwise."""
+_REALS = float, int, np.number
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Range:
     def varies(self) -> bool:
         return self.low < self.high
 
-    @property
+    @cached_property
     def middle(self) -> float:
         low, high = self.low, self.high
         return self.rounded(math.sqrt(low * high) if self.log else (low + high) / 2)
@@ -56,8 +57,9 @@ class Range:
 
     def value(self, cell: Any) -> float:
         """The nearest allowed value to one cell, as a configuration holds it."""
-        value = float(self.snap(cell))
-        return int(value) if self.integer else value
+        value = float(cell)
+        value = float(self.middle if math.isnan(value) else min(max(value, self.low), self.high))
+        return round(value) if self.integer else value
 
     def rounded(self, cell: Any) -> float:
         """The same, to three digits of the value or of the range's width, whichever is finer."""
@@ -167,7 +169,7 @@ class Choices:
 
     def check(self, name: str, value: Any) -> None:
         """Raise InvalidConfigError unless the value is allowed."""
-        if value in self.values:
+        if value in self._set:
             return
         if self._is_range:
             Range(self.low, self.high, False, True).check(name, value)
@@ -188,6 +190,10 @@ class Choices:
             return f"[{self.low:g}, {self.high:g}]"
         cells = [format_flops(v) if _is_number(v) and v > 1e6 else str(v) for v in self.values]
         return ", ".join(cells if len(cells) <= 40 else [*cells[:6], "…", cells[-1]])
+
+    @cached_property
+    def _set(self) -> frozenset[Any]:
+        return frozenset(self.values)
 
     @property
     def _is_range(self) -> bool:
@@ -247,8 +253,7 @@ def _amount(value: Any) -> Any:
 
 
 def _is_number(value: Any) -> bool:
-    real = isinstance(value, int | float | np.number) and not isinstance(value, bool)
-    return real and abs(value) < 1e300
+    return isinstance(value, _REALS) and not isinstance(value, bool) and abs(value) < 1e300
 
 
 def _filled(values: ArrayLike, default: float) -> Array:

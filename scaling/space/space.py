@@ -199,8 +199,8 @@ class Space:
             middles = {name: each.middle for name, each in self.dimensions.items()}
             wish = middles | settings | {"parameters": parameters, "flops": flops}
             return self._listed(wish, final)
-        runs = self.snap({"parameters": [parameters], "aspect": aspect, "head_size": head_size})
-        return self.configure(self._model(runs, 0), flops, final=final, **settings)
+        model = self._nearest_model(float(parameters), float(aspect), float(head_size))
+        return self.configure(model, flops, final=final, **settings)
 
     def configure(
         self,
@@ -293,6 +293,19 @@ class Space:
         if not 1 / 1.25 < built / size < 1.25:
             raise InputError(f"The buildable size nearest to {size:g} parameters is {built:g}.")
         return replace(space, parameters=(built, built))
+
+    def _nearest_model(self, size: float, aspect: float, head: float) -> tuple[int, ...] | float:
+        if (wish := (size, aspect, head)) not in self._built:
+            if len(self._built) > 4096:
+                self._built.clear()
+            runs = self.snap({"parameters": [size], "aspect": aspect, "head_size": head})
+            self._built[wish] = self._model(runs, 0)
+        return self._built[wish]
+
+    @cached_property
+    def _built(self) -> dict[tuple[float, ...], tuple[int, ...] | float]:
+        """A grid asks for each model many times."""
+        return {}
 
     def _model(self, runs: Runs, row: int) -> tuple[int, ...] | float:
         if self.widths:

@@ -56,8 +56,9 @@ def _on_sale(sweep: Sweep, state: State) -> tuple[Config, ...]:
     """The grid was written for the FLOPs API. Elsewhere its levels are shares of the budget."""
     if state.space.flops_levels:
         defaults = {name: each.middle for name, each in state.space.settings.items()}
-        return tuple(replace(config, settings=defaults) for config in sweep.configs())
-    costs, configs, total = learn_costs(state), dict[Config, None](), 0.0
+        configs = sweep.configs()
+        return tuple(replace(c, settings=defaults) for c in configs) if defaults else configs
+    costs, found, total = learn_costs(state), dict[Config, None](), 0.0
     for wish in replace(sweep, heads=(1,)).configs():
         config = costs.order(
             wish.parameters,
@@ -66,12 +67,12 @@ def _on_sale(sweep: Sweep, state: State) -> tuple[Config, ...]:
             batch_size=wish.batch_size or 128,
             aspect=(wish.d_model or 1) / (wish.num_layers or 1),
         )
-        if config not in configs:
-            configs[config] = None
+        if config not in found:
+            found[config] = None
             total += state.space.reservation(config)
         if total > 2 * state.remaining:
             break
-    return tuple(configs)
+    return tuple(found)
 
 
 def _by_level(state: State) -> Runs:

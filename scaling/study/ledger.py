@@ -119,6 +119,18 @@ class Ledger(Database):
             db.execute("DELETE FROM runs WHERE config = ?", (_key(config),))
 
 
+class NoLedger:
+    """For a study with no folder, whose record ends with its process."""
+
+    def read(self) -> None:
+        return None
+
+    def _drop(self, *what: object, **facts: object) -> None:
+        pass
+
+    write_facts = write_round = write_runs = withdraw = close = _drop
+
+
 def find_study(folder: Path | str) -> Record | None:
     """The study in a folder, if one has begun there. It needs no key and no lock."""
     if not (Path(folder) / FILE_NAME).is_file():

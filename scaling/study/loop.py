@@ -25,7 +25,7 @@ from scaling.services.base import OwnTrainer, Service, left_out
 from scaling.services.budget import over_budget
 from scaling.strategies.base import Proposal, Recommendation, State, Strategy
 from scaling.strategies.registry import strategy_name
-from scaling.study.ledger import Ledger, Record, Round, Settings
+from scaling.study.ledger import Ledger, NoLedger, Record, Round, Settings
 from scaling.units import format_cost
 
 IDLE_ROUNDS = 10
@@ -37,7 +37,7 @@ ROUNDING = 1 + 1e-9
 class Study:
     """A ledger bound to one service. Opening it takes in the service's history and spends nothing.
 
-    With no folder the ledger is kept in memory. Settings left as None keep the values that the
+    With no folder nothing is written down. Settings left as None keep the values that the
     study already has, or else take the service's. `watch` is called after every change.
     `same_trainer` says that a trainer which has changed since the study's runs still trains alike.
     """
@@ -65,7 +65,7 @@ class Study:
         with ExitStack() as stack:
             if self.folder is not None:
                 stack.enter_context(_lock(self.folder))
-            self._ledger = Ledger(self.folder)
+            self._ledger = NoLedger() if self.folder is None else Ledger(self.folder)
             stack.callback(self._ledger.close)
             self._load(budget, target, seed, same_trainer)
             self._used = self._used_on_disk = service.used()
@@ -308,8 +308,7 @@ class Study:
                 news[run.config] = run
                 continue
             revived = known.status is Status.CRASHED and not run.status.pending
-            update = replace(run, round=known.round)
-            if (known.status.pending or revived) and update != known:
+            if (known.status.pending or revived) and (update := run.of(known.round)) != known:
                 news[run.config] = update
         if news:
             self._ledger.write_runs(news.values())
