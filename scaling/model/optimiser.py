@@ -294,9 +294,8 @@ class Optimiser:
     def _overrun(self, runs: Runs, amount: Array | float) -> Array:
         """In log cost, of runs that must see more tokens than the amount buys."""
         forced = runs.tokens <= self.space.tokens[0]
-        return (
-            np.log(self.cost.of(runs) / amount).clip(0) * forced if forced.any() else 0.0 * forced
-        )
+        over = np.log(self.cost.of(runs) / amount).clip(0) if forced.any() else 0.0
+        return np.asarray(over * forced)
 
     def _usual_sizes(self, amounts: Array) -> Array:
         sizes = np.full(len(amounts), math.sqrt(math.prod(self.space.size_range)))
