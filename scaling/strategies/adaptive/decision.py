@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from scaling.strategies.adaptive.hazards import Hazards
 from scaling.strategies.base import State
 from scaling.strategies.costs import Costs, learn_costs
 
-FAILURE = 0.06
-"""The log loss that stands for a failed big run: roughly that of wasting all of its compute."""
 RIVAL_STEPS = np.array([-1.0, -0.5, -0.25, -0.12, 0.12, 0.25, 0.5, 1.0])
 FIRST_SHARE = 1 / 20
 """Before any run, the priors are placed at a run of this share of the budget."""
@@ -65,9 +63,7 @@ class Decision:
 
     @cached_property
     def optimiser(self) -> Optimiser:
-        def risk(runs: Runs) -> Array:
-            return FAILURE * self.hazards.chance(runs, self.caution)
-
+        risk = partial(self.hazards.price, caution=self.caution)
         return Optimiser(self.model, self.costs.space, self.costs.cost, penalty=risk)
 
     @cached_property

@@ -27,6 +27,8 @@ MOST_ROWS = 1000
 """Of a long table, the dearest runs place the cliff."""
 MISLABELLED = (0.01, 0.08)
 """The chance that a run fails for reasons other than its rate: on a calm or a spiky service."""
+FAILURE = 0.06
+"""The log loss that stands for a failed big run: roughly that of wasting all of its compute."""
 RATE = "learning_rate"
 
 
@@ -51,6 +53,11 @@ class Hazards:
         if self._cliff:
             survives *= 1 - self._cliff.chance(self._rows(runs))
         return np.asarray(1 - survives)
+
+    def price(self, runs: Runs, caution: float) -> Array:
+        """In log loss. It goes on rising where failure is certain, to lead a search back out."""
+        chance = self.chance(runs, caution)
+        return FAILURE * (self._memory.excess(runs) - np.log1p(-0.99 * chance))
 
     def _rows(self, runs: Runs) -> Array:
         x = self._model.inputs(runs)
@@ -107,6 +114,10 @@ class Memory:
         if not self._known:
             return np.zeros(len(runs))
         return np.asarray((self._use(runs) - self._low).clip(0, self._gap).sum(0) / self._gap.sum())
+
+    def excess(self, runs: Runs) -> Array | float:
+        """In log memory, beyond the most that can fit."""
+        return (self._use(runs) - self._low - self._gap).clip(0).mean(0) if self._known else 0.0
 
     def _use(self, runs: Runs) -> Array:
         """Log memory, [guesses, runs]."""
