@@ -108,8 +108,9 @@ def profiles(subject: Subject) -> Figure:
     axes.scatter(runs.parameters, runs.loss, 9, compute, norm=norm, cmap=style.RAMP, lw=0)
     colours = [*colormaps[style.RAMP](norm(levels)), *[VERMILION] * bool(subject.marks)]
     levels = np.append(levels, subject.horizon)
-    for level, best, colour in zip(levels, subject.optima(levels), colours, strict=False):
-        sizes = best.parameters * np.geomspace(1 / 8, 8, 25)
+    ridge = np.polyfit(*np.log([subject.levels, [p.parameters for p in subject.frontier]]), 1)
+    for level, colour in zip(levels, colours, strict=False):
+        sizes = np.exp(np.polyval(ridge, np.log(level))) * np.geomspace(1 / 8, 8, 25)
         label = subject.tick(level)
         axes.plot(sizes, subject.profile(sizes, level), color=colour, lw=1, zorder=1, label=label)
     for mark in subject.marks:
