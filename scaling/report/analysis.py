@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from scaling.errors import InputError
 from scaling.model.fitting import Fit
 from scaling.model.method import USUAL
@@ -37,7 +39,7 @@ class Analysis:
         state, fit = result.state, result.basis
         if fit and result.optimum:
             return cls(fit, fit.answers.optimiser, result, result.optimum)
-        decision = Decision.of(state, True, fit and fit.model)
+        decision = Decision.of(state, True, fit.model if fit else None)
         fit = fit or Fit.around(decision.model, state.table, state.space)
         return cls(fit, replace(decision.optimiser, surface=fit.surface), result)
 
@@ -76,7 +78,7 @@ class Analysis:
             sizes = {"parameters": best.parameters, "tokens": best.tokens, "loss": best.loss}
             run = Runs.of({name: [value] for name, value in (own | sizes).items()})
             return self.fit.answers.completed(run.with_columns(flops=best.training_flops))
-        run = self.fit.runs.take(self.fit.runs.loss.argmin(keepdims=True))
+        run = self.fit.runs.take(np.atleast_1d(self.fit.runs.loss.argmin()))
         return run.with_columns(loss=self.fit.surface.forecast(run).value)
 
     @cached_property

@@ -46,9 +46,9 @@ def budget(analysis: Analysis) -> Iterator[Block]:
     for why, group in groupby(ordered, lambda run: reasons.get(run.round, outside)):
         runs = list(group)
         numbers = "–".join(map(str, dict.fromkeys([runs[0].round or "–", runs[-1].round or "–"])))
-        cost = sum(run.cost for run in runs)
-        share = f"{cost / state.budget:.1%}"
-        rows.append([numbers, str(len(runs)), amount(cost), share, why])
+        spent = sum(run.cost for run in runs)
+        share = f"{spent / state.budget:.1%}"
+        rows.append([numbers, str(len(runs)), amount(spent), share, why])
     yield Table(["Round", "Runs", "Cost", "Share", "Why"], rows, prose=True)
     yield Plots({"rounds": "Each run, at what it was charged."})
 
@@ -82,7 +82,7 @@ def listing(analysis: Analysis) -> Iterator[Block]:
     rows = [{"round": str(run.round or "–")} | describe.describe_run(run, unit) for run in runs]
     order = np.argsort(table.flops if sized else -table.loss, kind="stable")
     for row in [] if runs else order[-most:]:
-        cells = {name: table[name][row].item() for name in analysis.fit.inputs if name in table}
+        cells = {name: table[name].item(row) for name in analysis.fit.inputs if name in table}
         rows.append(
             {name: describe.format_value(cell) for name, cell in cells.items() if cell == cell}
         )
@@ -92,5 +92,5 @@ def listing(analysis: Analysis) -> Iterator[Block]:
         rows[-1]["loss"] = f"{table.loss[row]:.4f}"
     names = [*dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)]
     names = [*names[:-2][: MOST_COLUMNS - 2], *names[-2:]]
-    cells = [[row.get(name, "") for name in names] for row in rows]
-    yield Table([describe.in_words(name) for name in names], cells)
+    grid = [[row.get(name, "") for name in names] for row in rows]
+    yield Table([describe.in_words(name) for name in names], grid)

@@ -96,7 +96,7 @@ class Effect:
 def effects(optimiser: Optimiser, target: float, best: Runs, true: Runs | None) -> list[Effect]:
     """For the size and each setting that the runs varied, over the values that could be trained."""
     optimiser = replace(optimiser, final=False)
-    surface, penalty, found = optimiser.surface, optimiser.penalty, []
+    surface, penalty, found = optimiser.surface, optimiser.penalty, list[Effect]()
     wish = optimiser.search(target, 0.01)
     size = optimiser.runs(wish, target).parameters
     # How fast the best loss falls with compute turns a gap in loss into a share of compute.
@@ -128,7 +128,7 @@ def _lines(
     """Runs along each choice in turn. The other settings follow it, to stay at their best."""
     for name in wish:
         count = len(optimiser.surface.axes[name].choices) if name != SIZE else 0
-        line = np.arange(count) if count else wish[name] + MOVES
+        line = np.arange(count, dtype=float) if count else wish[name] + MOVES
         wishes = {other: np.repeat(value, len(line)) for other, value in wish.items()}
         if name != "head_size":
             yield name, optimiser.runs(wishes | {name: line}, target)

@@ -130,8 +130,8 @@ def law(analysis: Analysis) -> Iterator[Block]:
     parts = breakdown(model, run)
     totals = np.cumsum([*parts.values()]).round(4)  # So that the rounded figures add up too.
     for name, step in zip(parts, np.diff(totals, prepend=0), strict=True):
-        own = (name.strip("()").capitalize(), "") if name not in fit.inputs else None
-        label, meaning = TERMS.get(name) or own or (describe.in_words(name), _CHOSEN)
+        usual = (describe.in_words(name), _CHOSEN) if name in fit.inputs else (name.strip("()"), "")
+        label, meaning = TERMS.get(name, usual)
         if step or name in (*fit.inputs, CORRECTION):
             rows.append([label, format(step, "+z.4f" if rows else ".4f"), meaning])
     rows.append(["Forecast", f"{totals[-1]:.4f}", ""])
@@ -144,6 +144,9 @@ def quality(analysis: Analysis) -> Iterator[Block]:
     points = f"{total:,} runs{describe_set_aside(fit.runs)}"
     if len(along) < total:
         points = f"{len(along):,} {'minima' if fit.law == 'isoflop' else 'sampled'} of the {points}"
+    if isinstance(model := fit.surface, Model) and (fit.runs.loss > 0).all():
+        early = int(model.saturated(np.log(fit.runs.loss)).sum())
+        points += f", of which {early:,} had barely begun to learn and weigh little" * (early > 0)
     yield Text(
         f"Over {points}, the mean squared error is {format_number(fit.mse, 3)} and R² is "
         f"{fit.r2:.4f}. The law has seen these runs, so a backtest says more about forecasts. "

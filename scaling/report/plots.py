@@ -108,7 +108,7 @@ def profiles(subject: Subject) -> Figure:
     axes.scatter(runs.parameters, runs.loss, 9, compute, norm=norm, cmap=style.RAMP, lw=0)
     colours = [*colormaps[style.RAMP](norm(levels)), *[VERMILION] * bool(subject.marks)]
     levels = np.append(levels, subject.horizon)
-    ridge = np.polyfit(*np.log([subject.levels, [p.parameters for p in subject.frontier]]), 1)
+    ridge = np.polyfit(np.log(subject.levels), np.log([p.parameters for p in subject.frontier]), 1)
     for level, colour in zip(levels, colours, strict=False):
         sizes = np.exp(np.polyval(ridge, np.log(level))) * np.geomspace(1 / 8, 8, 25)
         label = subject.tick(level)
@@ -173,8 +173,8 @@ def residuals(compute: Array, actual: Array, fitted: Array) -> Figure:
     rows = slice(None, None, 1 + len(errors) // MOST_POINTS)
     axes.plot(compute[rows], errors[rows], "o", color=BLUE, ms=3, alpha=0.7)
     log_axes(axes, format_flops)
-    tiny = np.abs(errors).max() < 1e-4
-    axes.set_ylim((-1e-4, 1e-4) if tiny else axes.get_ylim())
+    axes.set_ylim((-1e-3, 1e-3) if np.abs(errors).max() < 1e-3 else axes.get_ylim())
+    axes.locator_params("y", nbins=7, steps=[1, 2, 5, 10])
     axes.yaxis.set_major_formatter(
         lambda value, _: f"{round(100 * value, 6) + 0:g}%".replace("-", "−")
     )

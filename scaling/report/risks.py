@@ -24,7 +24,7 @@ def risks(analysis: Analysis) -> Iterator[str]:
         yield "There is no backtest, so nothing in these runs checks the width of the intervals."
     elif test.coverage < 0.75:
         yield (
-            f"In the backtest only {test.coverage:.0%} of the runs fell inside their intervals, "
+            f"In the backtest {test.coverage:.0%} of the runs fell inside their intervals, "
             f"so the intervals here may be too narrow."
         )
     if not analysis.target:

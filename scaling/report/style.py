@@ -74,7 +74,7 @@ def png(figure: Figure) -> bytes:
 
 def panel(title: str, x: str, y: str) -> tuple[Figure, Axes]:
     """With fixed margins, since measuring the labels would double the time to draw it."""
-    figure = Figure(layout="none")
+    (figure := Figure()).set_layout_engine("none")
     axes = figure.add_axes((0.18, 0.135, 0.78, 0.785))
     axes.set_title(cut(title, 46))
     axes.set_xlabel(cut(x, 50))

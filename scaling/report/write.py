@@ -14,6 +14,7 @@ from scaling.errors import ClashError, InputError
 from scaling.files import write_files
 from scaling.model.comparing import Recipes, compare
 from scaling.model.fitting import Fit, fit
+from scaling.model.grouped import Fits
 from scaling.model.intake import only_path
 from scaling.model.summary import Targets, summarise
 from scaling.model.threads import one_thread
@@ -120,6 +121,8 @@ def _answer(source: Any, asked: dict[str, Any]) -> Answer:
         if unused := [*(rest if isinstance(source, Fit) else asked)]:
             raise InputError(f"This answer is made already, so it cannot take {listed(unused)}.")
         return source
+    if isinstance(source, Fits):
+        raise InputError("Write up one of these fits, or pass the table with `by` to compare them.")
     if "by" in asked:
         _only(asked, {"by", "baseline", "target", *_READING}, "A comparison")
         return compare(source, at=asked.get("target", ()), **rest)
@@ -135,7 +138,7 @@ def _answer(source: Any, asked: dict[str, Any]) -> Answer:
         note = f"This answer is that of adaptive. For that of {own}, which chose the runs, use "
         return with_notes(predict(source, **asked), f"{note}--strategy.")
     try:
-        return predict(source, **({} if asks_more else {"strategy": own}) | asked)
+        return predict(source, **(asked if asks_more else {**asked, "strategy": own}))
     except InputError:
         with suppress(InputError):  # A law in other columns has a fit, but no run to recommend.
             if "strategy" not in asked and not (found := fit(source, **rest)).answers.sized:

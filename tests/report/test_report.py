@@ -175,6 +175,16 @@ def test_own_settings_get_their_effects():
     assert shift.plot().axes[0].get_xscale() == "linear"
 
 
+def test_a_tables_own_columns_get_plots_inside_the_folder(tmp_path):
+    rng = np.random.default_rng(0)
+    size, x, kind = 10 ** rng.uniform(7, 9, 60), rng.uniform(-1, 1, 60), rng.choice([*"ab"], 60)
+    table = {"parameters": size, "tokens": size * rng.uniform(3, 100, 60), "../x": x, "kind": kind}
+    loss = (1.7 + 400 / size**0.34 + 410 / table["tokens"] ** 0.28) * (1 + 0.03 * x**2)
+    folder = scaling.write_report(table | {"loss": loss}, tmp_path / "out", inputs=[*table])
+    assert len([*folder.glob("plots/effect-*.png")]) == 3
+    assert "../x: the expected waste is under 5% from −" in pdf_text(folder)
+
+
 def test_a_question_and_a_law_are_written_up_as_predict_answers_them(cli):
     words = "--for-loss 2.9 --max parameters=200M --pin E=1.7 --unit gpu-hours --throughput 4e14"
     asked = EXAMPLE, *words.split(), "--law", "E + A/parameters**alpha + B/tokens**beta"
