@@ -118,7 +118,8 @@ class Analysis:
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return effects(self.optimiser, self.target, self.best, self.true) if self.subject else []
+        runs = self.best, self.true
+        return effects(self.optimiser, self.target, *runs, self.is_own) if self.subject else []
 
 
 def budget_in_words(question: Question, cost: float) -> str:

@@ -93,8 +93,13 @@ class Effect:
         return figure
 
 
-def effects(optimiser: Optimiser, target: float, best: Runs, true: Runs | None) -> list[Effect]:
-    """For the size and each setting that the runs varied, over the values that could be trained."""
+def effects(
+    optimiser: Optimiser, target: float, best: Runs, true: Runs | None, own: bool
+) -> list[Effect]:
+    """For the size and each setting that the runs varied, over the values that could be trained.
+
+    `own` says that `best` is this optimiser's choice, so that the line of sizes passes through it.
+    """
     optimiser = replace(optimiser, final=False)
     surface, penalty, found = optimiser.surface, optimiser.penalty, list[Effect]()
     wish = optimiser.search(target, 0.01)
@@ -104,6 +109,8 @@ def effects(optimiser: Optimiser, target: float, best: Runs, true: Runs | None) 
     halved = optimiser.unshaped().runs(wishes, target * np.array([0.5, 1]))
     slope = max(-float(np.diff(surface.log_loss(halved))[0]) / np.log(2), 1e-4)
     for name, runs in _lines(optimiser, target, wish):
+        if own and name == SIZE and optimiser.space.widths:
+            runs = Runs.join([optimiser.cost.fill(best, target), runs])
         values, rows = np.unique(setting(runs, name), return_index=True)
         runs = runs.take(rows)
         # The size must have stayed put, which it cannot at the edge of a range.

@@ -146,7 +146,7 @@ def quality(analysis: Analysis) -> Iterator[Block]:
         points = f"{len(along):,} {'minima' if fit.law == 'isoflop' else 'sampled'} of the {points}"
     if isinstance(model := fit.surface, Model) and (fit.runs.loss > 0).all():
         early = int(model.saturated(np.log(fit.runs.loss)).sum())
-        points += f", of which {early:,} had barely begun to learn and weigh little" * (early > 0)
+        points += f", of which {early:,} had barely begun to learn" * (early > 0)
     yield Text(
         f"Over {points}, the mean squared error is {format_number(fit.mse, 3)} and R² is "
         f"{fit.r2:.4f}. The law has seen these runs, so a backtest says more about forecasts. "
