@@ -33,7 +33,7 @@ def cells(runs: Runs, exact: bool = False) -> tuple[Runs, NDArray[np.intp]]:
 def well_tuned(runs: Runs) -> Runs:
     """For each (N, D), the runs with the best one's rate and batch. Repeats of it all stay."""
     runs, best = cells(runs)
-    diverged = runs.loss > DIVERGED * runs.loss[best]
+    diverged = runs.loss - runs.loss[best] > (DIVERGED - 1) * np.abs(runs.loss[best])
     mistuned = np.zeros(len(runs), dtype=bool)
     for column in runs.learning_rate, runs.batch_size:
         if column is not None:

@@ -278,3 +278,11 @@ def test_a_table_with_a_hostile_name_in_a_real_browser(tmp_path):
     plots = len(list((folder / "plots").iterdir()))
     assert f'data-seen="{plots},true,true"' in dom
     assert "<title>The best model to train with 1e19 FLOPs</title>" in dom
+
+
+def test_a_formula_in_size_and_tokens_is_written_up_for_negative_losses(tmp_path):
+    runs = scaling.load_runs(EXAMPLE)
+    loss = -9 + 400 / runs.parameters**0.34 + 410 / runs.tokens**0.28
+    fit = scaling.fit(runs.with_columns(loss=loss), law="E + A/parameters**a + B/tokens**b")
+    assert len(fit.runs) == len(runs)
+    assert "Value −9 400 0.34 410 0.28" in pdf_text(scaling.write_report(fit, tmp_path))
