@@ -8,7 +8,6 @@ import os
 import shlex
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,6 +23,15 @@ from benchmarks.markdown import print_markdown
 ROOT = Path(__file__).resolve().parents[1]
 REPEAT_UNDER = 1.0
 """A job is run again until it has had this many seconds, and its best time counts."""
+WATCH = """
+import os, sys, time
+began, quiet = time.perf_counter(), [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, used = os.wait4(child, 0)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
+"""A small parent for each job, since a child's peak memory starts at its parent's."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +178,7 @@ class Checkout:
             values = dict(self._values(job, size))
             if job.world:
                 words = ["-m", "scaling", "serve", "--port", "0", "--world", job.world]
-                server = stack.enter_context(self._start(words, self.folder, subprocess.PIPE))
+                server = stack.enter_context(self._start(words, self.folder))
                 stack.callback(server.terminate)
                 values["url"] = server.stdout.readline().strip() if server.stdout else ""
             line = job.line.format(**values)
@@ -178,20 +186,16 @@ class Checkout:
             if job.python:
                 module = line.partition("(")[0].rpartition(".")[0]
                 words = ["-c", f"import {module}; {line}"]
-            began = time.perf_counter()
-            process = self._start(words, place or mkdtemp(dir=self.folder), subprocess.DEVNULL)
-            errors = process.stderr.read() if process.stderr else ""
-            _, process.returncode, used = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - began
+            words = ["-S", "-c", WATCH, sys.executable, *words]
+            process = self._start(words, place or mkdtemp(dir=self.folder))
+            usage, errors = process.communicate()
         if process.returncode:
             raise click.ClickException(f"{job.name} failed:\n{errors}")
-        return Usage(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+        return Usage(*map(float, usage.split()))
 
-    def _start(self, words: list[str], place: Path | str, output: int) -> subprocess.Popen[str]:
-        line, errors = [sys.executable, *words], subprocess.PIPE
-        return subprocess.Popen(
-            line, cwd=place, env=self.env, stdout=output, stderr=errors, text=True
-        )
+    def _start(self, words: list[str], place: Path | str) -> subprocess.Popen[str]:
+        line, pipe = [sys.executable, *words], subprocess.PIPE
+        return subprocess.Popen(line, cwd=place, env=self.env, stdout=pipe, stderr=pipe, text=True)
 
     def _values(self, job: Job, size: int) -> Iterator[tuple[str, object]]:
         yield "n", size

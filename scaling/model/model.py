@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scaling.laws.fitter import LawFit
 from scaling.laws.terms import compose, coordinate, textbook
@@ -306,12 +307,12 @@ def _outdone(table: Runs, others: Runs) -> Mask:
 
 def _top(table: Runs, flops: float) -> Runs:
     if len(table):
-        return table.take(table.loss.argmin(keepdims=True))
+        return table.take(table.loss.argmin(axis=0, keepdims=True))
     size = usual_size(flops)
     return Runs.of({"parameters": size, "tokens": tokens_for(flops, size), "loss": TYPICAL_LOSS})
 
 
-def _thin(inputs: Inputs, table: Runs, levels: Array) -> Array:
+def _thin(inputs: Inputs, table: Runs, levels: Array) -> NDArray[np.intp]:
     """At most MOST_ROWS rows, favouring low losses, and those near the best for their compute."""
     times, focus = sampling(inputs)
     most, levels = int(times * MOST_ROWS), focus * levels

@@ -294,7 +294,7 @@ def _inverse_root(covariance: Array) -> Array:
 
     def invert(lower: Array) -> Array:
         if (half := lower.shape[-1] // 2) < 12:
-            return np.linalg.inv(lower)
+            return np.asarray(np.linalg.inv(lower))
         inverse = np.zeros_like(lower)
         first = inverse[:, :half, :half] = invert(lower[:, :half, :half])
         last = inverse[:, half:, half:] = invert(lower[:, half:, half:])
@@ -303,4 +303,4 @@ def _inverse_root(covariance: Array) -> Array:
 
     rows = np.arange(covariance.shape[-1])
     covariance[:, rows, rows] *= 1 + 1e-11
-    return invert(np.linalg.cholesky(covariance))
+    return invert(np.asarray(np.linalg.cholesky(covariance)))

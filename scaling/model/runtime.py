@@ -161,7 +161,8 @@ def _laws() -> tuple[Law, Law, Law]:
         ("per_parameter", "start_up", "validation", "embedding", "traffic"), Prior()
     )
     priors |= {"per_token": Prior(math.log(1e6), 3.0), "per_step": Prior(math.log(3e6), 3.0)}
-    c: dict[str, Any] = {name: np.exp(Expression(name)) for name in priors}
+    exp: Any = np.exp  # Its stubs know nothing of expressions.
+    c = {name: exp(Expression(name)) for name in priors}
     priors |= {"width_power": Prior(0.0, 0.15), "batch_power": Prior(0.0, 0.1)}
     size, tokens, wide, deep, batch = map(Expression, ("size", "tokens", "width", "depth", "batch"))
     work = size + (c["embedding"] + c["traffic"] * deep) * wide

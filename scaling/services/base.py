@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 from scaling.runs.record import Config, Run
 from scaling.space import Space
@@ -61,6 +61,11 @@ class OwnTrainer(Protocol):
 
     def cancel(self, run: Run) -> bool:
         """Take back a run if it has not started, and say whether it is off the account."""
+
+
+def own_trainer(service: Service) -> OwnTrainer | None:
+    """By its class, like the optional methods: a wrapper may answer to any name."""
+    return cast(OwnTrainer, service) if issubclass(type(service), OwnTrainer) else None
 
 
 def left_out(service: Service) -> Sequence[tuple[Run, str]]:

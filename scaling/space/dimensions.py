@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,7 @@ from scaling.units import format_flops, parse_quantity
 MAX_CHOICES = 1024
 WIDE = 10.0
 """A positive range that spans this factor is searched in logarithms, unless it says otherwise."""
-_REALS = float, int, np.number
+_REALS: Final = float, int, np.number
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from scaling.errors import (
     ScalingError,
 )
 from scaling.runs.record import Config, Run, Status
-from scaling.services.base import OwnTrainer, Service, left_out
+from scaling.services.base import Service, left_out, own_trainer
 from scaling.services.budget import over_budget
 from scaling.strategies.base import Proposal, Recommendation, State, Strategy
 from scaling.strategies.registry import strategy_name
@@ -56,7 +56,7 @@ class Study:
         self.service, self.terms, self.watch = service, service.terms, watch
         self.folder = None if folder is None else Path(folder)
         self.settings: Settings
-        self._trainer = service if isinstance(service, OwnTrainer) else None
+        self._trainer = own_trainer(service)
         if budget is not None and not 0 < budget <= self.terms.budget:
             limit = format_cost(self.terms.budget, self.terms.space.unit)
             raise InputError(f"The budget must be above 0 and at most the service's {limit}.")

@@ -70,7 +70,9 @@ def play_table(fitters: Mapping[str, str | Fitter], name: str, runs: Runs) -> li
         fitter, tests, failures = load_fitter(choice), [], []
         for small, large in splits:
             try:
-                tests.append(score(small, large, _checked(_fit(fitter, small), large)))
+                band = _checked(_fit(fitter, small), large)
+                test = score(small, large, band)
+                tests.append(replace(test, half_width=math.nan) if np.isnan(band).any() else test)
             except (Exception, SystemExit) as error:
                 failures.append(described(error))
         scores.append(TableScore(name, label, tuple(tests), tuple(failures)))

@@ -141,7 +141,7 @@ def test_a_query_is_paid_once_and_exported(cli):
     (row,) = csv.DictReader(io.StringIO(cli("export", "s").stdout))
     assert float(row["loss"]) == first["loss"]
     history = parsed(cli("query", "history", "--study", "s", "--json"))
-    assert history == parsed(cli("export", "s", "--json"))
+    assert history == parsed(cli("export", "s", "--json")) | {"left_out": []}
 
 
 def test_only_submit_posts_and_only_with_consent(cli):
@@ -157,5 +157,9 @@ def test_only_submit_posts_and_only_with_consent(cli):
         assert cli("submit", "s", input="y\n").exit_code == 0
         posted = api.final()
     assert posted.predicted_final_loss == answer["recommendation"]["loss"]
-    assert posted.training_config.total_train_tokens == answer["recommendation"]["tokens"]
+    # The evaluations must divide the steps, which may take a few steps off.
+    training = posted.training_config
+    dropped = answer["recommendation"]["tokens"] - training.total_train_tokens
+    assert 0 <= dropped / (512 * training.train_batch_size) < training.n_evals
+    assert dropped < 1e-4 * training.total_train_tokens
     assert posted.training_config.max_runtime_seconds == 43_200
