@@ -133,18 +133,22 @@ def compose(layout: Layout, core: Law | None = None) -> Composed:
     return Composed(Law(total, c.priors), {n: Law(best, c.priors) for n, best in bests.items()})
 
 
+def best_size(constants: Mapping[str, float], reach: Any) -> Any:
+    """The core's best size at exp(reach) times the compute from which it is measured."""
+    return constants["best_size"] + reach / (1 + np.exp(-constants["share"]))
+
+
 def carried(constants: Mapping[str, float], reach: float) -> dict[str, float]:
     """The same core's constants, measured from a run of exp(reach) times the compute."""
     slope, bend = _slope_and_bend(constants.__getitem__)
     left = slope * np.exp(-(slope + bend) * reach)
     later = (slope + bend) * left / (bend + left)
-    share = 1 / (1 + np.exp(-constants["share"]))
     tie = constants["bend_tie"] * np.tanh(log(later / TYPICAL_SLOPE))
     return {
         "level": constants["level"] + log((bend + left) / (slope + bend)),
         "log_slope": log(later),
         "log_bend": log(slope + bend - later) - tie,
-        "best_size": constants["best_size"] + (share - 0.5) * reach,
+        "best_size": best_size(constants, reach) - reach / 2,
     }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaling.laws.fitter import LawFit
-from scaling.laws.terms import compose, coordinate, textbook
+from scaling.laws.terms import best_size, compose, coordinate, textbook
 from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usual_size
 from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels
 from scaling.model.own import Own
@@ -254,21 +254,23 @@ class Model:
             math.exp(number[f"log_{name}_length"]) for name in ("compute", "ratio", "patch")
         )
         far = [scale / along, (scales[-1] - scales[0]) / along]
+        reach = np.maximum(scale - self._largest, 0)
         found = [
             Misfit("noise", np.ones(len(level))),
             Misfit("rough", rough),
             Misfit("trend", trend, [scale / along, (scales[-1] - scales[0]) / across]),
             Misfit("patch", patch, [each / near for each in scales]),
             Misfit("size", trend, [scales[0] / 0.25]),
-            Misfit("drift", np.maximum(scale - self._largest, 0), []),
+            Misfit("drift", reach, []),
         ]
+        if len(scales) == 2 and not self._own:  # The best size drifts too.
+            guide = dict(zip(self._composed.law.priors, self._guide[0], strict=True))
+            found.append(Misfit("tilt", reach * (scales[0] - best_size(guide, scale)), []))
         for name, best in self._composed.bests.items():
             miss = x[coordinate(name)] - best(self._guide, x)[0]
             found.append(Misfit(coordinate(name), tuning * miss, [*far, miss]))
         if self.inputs.layout.labels:
-            parting = (self._composed.law(self._guide, x)[0] - level) * (
-                scale - self._largest
-            ).clip(0)
+            parting = (self._composed.law(self._guide, x)[0] - level) * reach
             found += label_misfits(self.inputs, x, tuning, far, parting)
         found += further_misfits(self.inputs, x, trend, far)
         if "ceiling" in x:

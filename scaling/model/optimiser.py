@@ -26,6 +26,8 @@ Wishes = Mapping[str, Array]
 MOVES = np.array([-1, -2 / 3, -1 / 3, 1 / 3, 2 / 3, 1])
 """Along one coordinate, in units of the search's radius."""
 SIZE_RADIUS, SHRINK, MOST_STEPS = 1.8, 3.0, 40
+CLOUDS = (300, 1.4), (150, 0.8), (100, 0.4), (60, 0.15)
+"""How many wishes are scattered about the best so far, and how widely."""
 PROFILE = np.sinh(np.linspace(-2.5, 2.5, 41)) / 2
 """Log sizes about the best, closer together near it, on which its interval is found."""
 
@@ -175,6 +177,24 @@ class Optimiser:
                 break
         return dict(zip(names, best, strict=True))
 
+    def scattered(self, wish: Wishes, amount: float) -> dict[str, Array]:
+        """One wish, bettered by moving everything at once.
+
+        A limit on memory or on the shape makes ridges, which no move along one coordinate follows.
+        """
+        rng, axes = np.random.default_rng(0), self.surface.axes
+        strides = {n: 0.0 if len(axis.choices) else axis.stride for n, axis in axes.items()}
+        for count, spread in CLOUDS:
+            moves = spread * rng.normal(size=(1 + len(axes), count)) * (np.arange(count) > 0)
+            # A continuous setting follows its bowl, and needs little search.
+            tried = {
+                name: wish[name] + move * stride * (1 if _is_structural(name, axes) else 0.15)
+                for (name, stride), move in zip(({SIZE: 1.0} | strides).items(), moves, strict=True)
+            }
+            row = self._values(tried, np.full(count, amount)).argmin()
+            wish = {name: column[[row]] for name, column in tried.items()}
+        return dict(wish)
+
     def best(self, amounts: ArrayLike, tolerance: float = 1e-3) -> Runs:
         """The best run for each amount."""
         amounts = np.atleast_1d(np.asarray(amounts, dtype=float))
@@ -303,6 +323,10 @@ class Optimiser:
             flops = self.cost.fill(Runs.of({SIZE: sizes}), amounts).flops
             sizes = usual_size(flops)
         return sizes
+
+
+def _is_structural(name: str, axes: Mapping[str, Axis]) -> bool:
+    return name == SIZE or name in PROPORTIONS or isinstance(axes[name].allowed, Choices)
 
 
 def _line(axis: Axis, at: Array, radius: Array) -> Array:

@@ -18,8 +18,9 @@ from scaling.runs.table import Array
 
 Columns = Mapping[str, Array]
 
-PASSES = (2, 2, 2)
-"""Updates of the amplitudes before each refit of the constants. More change no score."""
+PASSES, MOST_PASSES, UPDATES = 3, 9, 2
+"""Refits of the constants, and updates of the amplitudes before each. More change no score, but
+on a table made from a formula the noise goes on falling, and the passes follow it down."""
 TAIL = 4.0
 """Degrees of freedom of the noise: the usual choice for a robust regression."""
 NEGLIGIBLE = 0.02
@@ -134,9 +135,10 @@ class Posterior:
 
         whiten, noise = whitener()
         evidence = np.zeros(len(members))
-        for count, updates in enumerate(PASSES if len(y) else ()):
+        for count in range(1, MOST_PASSES + 1 if len(y) else 0):
+            before = noise.min()
             offsets = ((theta - mean)[:, None] @ jacobian)[:, 0] - misses
-            for _ in range(updates):
+            for _ in range(UPDATES):
                 # MacKay's fixed point for the amplitudes, and EM for the Student-t weights.
                 white, root = linearised(whiten)
                 absorbed = root @ white @ whiten
@@ -173,7 +175,8 @@ class Posterior:
             surprise = ((logs - guess) / leeway) ** 2 + np.log1p(expected * leeway**2)
             evidence = (volume - found.objective + tails - surprise.sum(1) / 2) / temper
             # Early passes keep members that may yet catch up.
-            margin = np.log(NEGLIGIBLE) * (1 if count == len(PASSES) - 1 else 3)
+            settled = count >= PASSES and noise.min() > before / 2
+            margin = np.log(NEGLIGIBLE) * (1 if settled else 3)
             keep = evidence + odds >= (evidence + odds).max() + margin
             if not keep.all():
                 self.members = [m for m, kept in zip(self.members, keep, strict=True) if kept]
@@ -183,6 +186,8 @@ class Posterior:
                 misses, jacobian, trust, whiten, noise = (
                     v[keep] for v in (misses, jacobian, trust, whiten, noise)
                 )
+            if settled:
+                break
         weights = np.exp(evidence + odds - (evidence + odds).max())
         self.weights: Array = weights / weights.sum()
         self.constants, self.amplitudes = theta, np.exp(logs)

@@ -18,7 +18,7 @@ FAMILIES, KIN = 90, 4
 MOST_LISTED = 1000
 FEWEST_STEPS = 100
 """Shorter runs have barely left the ceiling."""
-FEWEST_TOKENS = 1.0
+FEWEST_TOKENS = 3.0
 """For each parameter. No law is to be trusted below that."""
 STRIDES = 0.65, 1.95
 """How far a varied setting moves. A mistuned run costs no more, and says more than a near miss."""

@@ -20,7 +20,7 @@ from scaling.strategies.costs import Costs, learn_costs
 RIVAL_STEPS = np.array([-1.0, -0.5, -0.25, -0.12, 0.12, 0.25, 0.5, 1.0])
 FIRST_SHARE = 1 / 20
 """Before any run, the priors are placed at a run of this share of the budget."""
-ROUGH, FINE = 0.1, 0.004
+ROUGH, FINE = 0.25, 0.004
 """The tolerance in log size, for planning a round and for the answer."""
 
 
@@ -68,7 +68,9 @@ class Decision:
 
     @cached_property
     def wish(self) -> dict[str, Array]:
-        return self.optimiser.search(self.target, self.tolerance)
+        wish, space = self.optimiser.search(self.target, self.tolerance), self.costs.space
+        ridged = self.hazards.limits_memory or (space.widths and self.tolerance < ROUGH)
+        return self.optimiser.scattered(wish, self.target) if ridged else wish
 
     @cached_property
     def best(self) -> Runs:

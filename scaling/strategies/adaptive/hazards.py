@@ -37,6 +37,7 @@ class Hazards:
 
     def __init__(self, model: Model, runs: Sequence[Run], space: Space) -> None:
         self._model, self._memory, self._cliff = model, Memory(runs, space), None
+        self.limits_memory = self._memory.known
         if RATE in model.axes:
             failed = Runs.from_configs([r.config for r in runs if r.status is Status.DIVERGED])
             rows = np.vstack(
@@ -107,17 +108,17 @@ class Memory:
         crashed = crashed[:, (crashed > self._low).mean(0) > 0.1]
         gap = np.minimum(crashed - self._low, HEADROOM).min(1, initial=HEADROOM)
         self._gap = np.maximum(gap, 1e-3)[:, None]
-        self._known = bool(fitted.size and (crashed.size or space.unit == "seconds"))
+        self.known = bool(fitted.size and (crashed.size or space.unit == "seconds"))
 
     def chance(self, runs: Runs) -> Array:
         """Where the budget is in FLOPs, memory is taken to be ample until a run crashes."""
-        if not self._known:
+        if not self.known:
             return np.zeros(len(runs))
         return np.asarray((self._use(runs) - self._low).clip(0, self._gap).sum(0) / self._gap.sum())
 
     def excess(self, runs: Runs) -> Array | float:
         """In log memory, beyond the most that can fit."""
-        return (self._use(runs) - self._low - self._gap).clip(0).mean(0) if self._known else 0.0
+        return (self._use(runs) - self._low - self._gap).clip(0).mean(0) if self.known else 0.0
 
     def _use(self, runs: Runs) -> Array:
         """Log memory, [guesses, runs]."""
