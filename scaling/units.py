@@ -22,6 +22,8 @@ LEVEL = 0.9
 """The probability that every reported interval is meant to hold."""
 Z = 1.6448536269514722
 """Half the width of such an interval, in standard deviations of a normal distribution."""
+MAD_TO_SD = 1.4826
+"""A normal distribution's standard deviation over its median absolute deviation."""
 
 FLOPS_PER_PARAMETER_TOKEN = 6.0
 """C = 6ND. A float, because 6ND overflows int64 just below 1e19."""

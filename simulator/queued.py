@@ -21,7 +21,7 @@ FAILURES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Booking:
     """A run's whole course, which is settled on submission and revealed as the clock moves."""
 
     result: Run
@@ -45,9 +45,9 @@ class QueuedService(Account):
     def __init__(self, world: World) -> None:
         super().__init__(world)
         self.now = 0.0
-        self._jobs: dict[Config, Job] = {}
+        self._jobs: dict[Config, Booking] = {}
         self._slots = [0.0] * SLOTS  # A heap of the times at which each slot falls free.
-        self._pending: list[Job] = []
+        self._pending: list[Booking] = []
         self._costs: dict[str, float] = {}
 
     def used(self) -> float:
@@ -72,7 +72,7 @@ class QueuedService(Account):
                 self._costs[job.result.ticket] = job.result.cost
         self._pending = [job for job in self._pending if job.finished_at > self.now]
 
-    def enqueue(self, config: Config, ticket: str, evaluations: int = EVALUATIONS) -> Job:
+    def enqueue(self, config: Config, ticket: str, evaluations: int = EVALUATIONS) -> Booking:
         """Reserve the time limit of a run that has been accepted, and give it a slot."""
         limit, outcome = self.terms.space.reservation(config), self._world.train(config)
         seconds, progress = _stop(outcome.seconds or 0.0, limit, evaluations)
@@ -85,12 +85,12 @@ class QueuedService(Account):
         result = Run(config, status, cost, loss, seconds, progress, note, ticket)
         start = max(self.now + SCAN_SECONDS, self._slots[0])
         heapq.heapreplace(self._slots, start + seconds)
-        job = Job(result, outcome, limit, self.now, start, start + seconds)
+        job = Booking(result, outcome, limit, self.now, start, start + seconds)
         self._pending.append(job)
         self._costs[ticket] = limit
         return job
 
-    def _job(self, config: Config) -> Job:
+    def _job(self, config: Config) -> Booking:
         if config not in self._jobs:
             self._admit(config)
             self._jobs[config] = self.enqueue(config, str(len(self._jobs) + 1))

@@ -11,7 +11,7 @@ from scaling.model.groups import require_one_group, unused_numbers
 from scaling.model.trend import Trend, tame
 from scaling.runs.places import listed
 from scaling.runs.table import Runs
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN, Interval, format_count, format_flops
+from scaling.units import Interval, format_count, format_flops, tokens_for, training_flops
 
 FEWEST_JUDGED = 8
 LEAST_SPAN = 4.0
@@ -142,15 +142,14 @@ def doubts(runs: Runs, vague: Sequence[float], backtest: Backtest | None) -> Ite
         # About the best of the runs that the user could afford several of.
         dear = runs.flops > np.quantile(runs.flops, 0.75)
         best = int(np.where(dear, np.inf, runs.loss).argmin())
-        product = runs.parameters[best] * runs.tokens[best]
+        flops = training_flops(runs.parameters[best], runs.tokens[best])
         wanted = [
-            f"{format_count(size)} parameters on {format_count(product / size)} tokens"
+            f"{format_count(size)} parameters on {format_count(tokens_for(flops, size))} tokens"
             for size in runs.parameters[best] * np.array([1 / 4, 1 / 2, 2, 4])
         ]
         yield (
             f"These runs do not determine the best size at {format_flops(min(vague))} FLOPs. Add "
-            f"runs that trade size against tokens at "
-            f"{format_flops(FLOPS_PER_PARAMETER_TOKEN * product)} FLOPs: {listed(wanted)}."
+            f"runs that trade size against tokens at {format_flops(flops)} FLOPs: {listed(wanted)}."
         )
     if backtest and backtest.failed:
         yield (

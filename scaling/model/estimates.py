@@ -22,7 +22,7 @@ from scaling.model.optimiser import Optimiser
 from scaling.model.question import SUPPLY
 from scaling.runs.table import SIZES, Array, Runs, is_label
 from scaling.space import Space
-from scaling.units import LEVEL, Z, training_flops
+from scaling.units import LEVEL, MAD_TO_SD, Z, training_flops
 
 Usual = Callable[[Runs], dict[str, Any]]
 """The settings for some sizes and tokens, under a law that does not choose them."""
@@ -163,7 +163,7 @@ def _free(fit: LawFit) -> int:
 def _scatter(fit: LawFit) -> float:
     """A robust standard deviation. A robust fit passes through one run for each free constant."""
     left = np.sort(np.abs(fit.residuals))[_free(fit) :]
-    return 1.4826 * float(left[len(left) // 2]) if len(left) else 0.0
+    return MAD_TO_SD * float(left[len(left) // 2]) if len(left) else 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,13 +56,13 @@ class Warp:
 
 
 @dataclass(frozen=True, eq=False)
-class Free:
+class Unknowns:
     warps: Mapping[str, Warp]
     options: Array
     """[inputs, options]. Mixing tried values keeps any rule among them, such as a sum of 1."""
 
     @classmethod
-    def of(cls, table: Runs, names: Sequence[str], space: Space) -> Free:
+    def of(cls, table: Runs, names: Sequence[str], space: Space) -> Unknowns:
         if not names:
             return cls({}, np.empty((0, 0)))
         warps = {name: Warp.of(table[name]) for name in names}

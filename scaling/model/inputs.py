@@ -14,7 +14,7 @@ from scaling.errors import InputError
 from scaling.laws.modifiers import fresh_tokens
 from scaling.laws.terms import BOWLS, Bowl, Layout, coordinate
 from scaling.model.columns import BOTH, MODIFIED, choose, own_names
-from scaling.model.free import Free
+from scaling.model.free import Unknowns
 from scaling.runs.table import Array, Runs, as_labels, is_label
 from scaling.space import USUAL_ASPECT, USUAL_HEAD_DIM, Choices, Dimension, Range, Space
 from scaling.space.infer import infer_space
@@ -186,7 +186,7 @@ class Inputs:
     """The log loss, less the origin's, above which a run has barely begun to learn."""
     seq_len: int
     vocab_size: int
-    free: Free
+    free: Unknowns
     shift: float
     """Added to losses that are not all positive, so that they have a logarithm."""
     fixed: Mapping[str, float]
@@ -242,7 +242,12 @@ class Inputs:
         # A setting whose best value follows others comes after them.
         order = sorted(settings, key=lambda name: len(BOWLS.get(name, Bowl()).follows))
         axes = {name: Axis.of(name, settings[name]) for name in order}
-        rest = space.seq_len, space.vocab_size or 0, Free.of(table, chosen.free, space), shift
+        rest = (
+            space.seq_len,
+            space.vocab_size or 0,
+            Unknowns.of(table, chosen.free, space),
+            shift,
+        )
         return cls(scales, origin, axes, frozenset(extras), ceiling, *rest, fixed, len(table))
 
     @property

@@ -21,7 +21,7 @@ from scaling.space import Choices, Space
 from scaling.units import format_setting
 
 
-class Table(NamedTuple):
+class Intake(NamedTuple):
     runs: Runs
     """Those to fit, with all that was read and doubted."""
     test: Runs
@@ -41,7 +41,7 @@ def read_table(
     method: Method | None = None,
     space: Space | None = None,
     need_sizes: bool = True,
-) -> Table:
+) -> Intake:
     """Read runs, hold the test rows out, and refuse the rest if no one law describes them.
 
     `pool` names the columns that are known to matter, as do those of `method` and `space`. With
@@ -71,7 +71,7 @@ def read_table(
         exempt = [*([pool] if isinstance(pool, str) else pool), *_used(runs, method, space)]
         warnings = examine(_comparable(runs, exempt), exempt)
         runs = replace(runs, warnings=tuple(dict.fromkeys([*runs.warnings, *warnings])))
-    return Table(runs, test, waiting)
+    return Intake(runs, test, waiting)
 
 
 def conformed(runs: Runs, space: Space | None) -> Runs:

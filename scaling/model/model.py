@@ -91,7 +91,7 @@ class Model:
         rows = _thin(inputs, table, y)
         outdone = _outdone(table, table.take(rows))
         rows = rows[~outdone[rows]]
-        scale = np.hypot(SCATTER * np.exp(3 * y[rows].clip(*REMOTE)), self._doubt(y[rows]))
+        scale = np.hypot(SCATTER * np.exp(3 * y[rows].clip(*REMOTE)), self._error(y[rows]))
         first = robust_fit(law, members, self._place(table.take(rows)), y[rows], scale)
         self._guide = first.best[None]
         levels = self._in_blocks(lambda x: law(self._guide, x), table)[0]
@@ -115,7 +115,7 @@ class Model:
             x,
             y[rows],
             start=first.theta,
-            doubt=self._doubt(y[rows]),
+            error=self._error(y[rows]),
             temper=math.exp(priors.numbers["log_temper"]),
         )
 
@@ -207,7 +207,7 @@ class Model:
         known = self.inputs.vocab_size and len(self.runs)
         return log_loss > (self.inputs.ceiling + self.inputs.origin["loss"] if known else np.inf)
 
-    def _doubt(self, y: Array) -> Array:
+    def _error(self, y: Array) -> Array:
         return np.maximum(y - self.inputs.ceiling, 0)
 
     def _in_blocks(self, function: Callable[[Columns], Array], runs: Runs) -> Array:

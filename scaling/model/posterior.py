@@ -83,7 +83,7 @@ def robust_fit(law: Law, members: Sequence[Member], x: Columns, y: Array, scale:
 
 
 class Posterior:
-    """The regression, fitted. `misfits` places rows; `doubt` is known extra error in each y.
+    """The regression, fitted. `misfits` places rows; `error` is known extra noise in each y.
 
     Evidence is divided by `temper`, since it overstates how well a member will extrapolate.
     """
@@ -97,7 +97,7 @@ class Posterior:
         y: Array,
         *,
         start: Array | None = None,
-        doubt: Array | float = 0.0,
+        error: Array | float = 0.0,
         temper: float = 1.0,
     ) -> None:
         self.law, self._misfits, self.members = law, misfits, list(members)
@@ -117,13 +117,13 @@ class Posterior:
         misses, jacobian = residuals(theta)
         trust = np.ones_like(misses)
         if start is not None and len(y):  # Doubt from the first what a robust start missed by far.
-            noise = np.exp(2 * logs[:, ~smooth]) @ noises + doubt**2
+            noise = np.exp(2 * logs[:, ~smooth]) @ noises + error**2
             typical = np.maximum(np.median(misses**2 / noise, axis=1, keepdims=True) * 2.2, 1)
             trust = (TAIL + 1) / (TAIL + 1 + misses**2 / noise / typical / 2)
 
         def whitener() -> tuple[Array, Array]:
             variances = np.exp(2 * logs)
-            noise = variances[:, ~smooth] @ noises + doubt**2
+            noise = variances[:, ~smooth] @ noises + error**2
             covariance = (variances[:, smooth] @ kernels).reshape(len(logs), len(y), len(y))
             covariance[:, rows, rows] += noise / trust
             return _inverse_root(covariance), noise

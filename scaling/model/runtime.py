@@ -43,11 +43,11 @@ class Runtime(Cost):
         """A timeout counts too, by how far it came."""
         timed = [r for r in runs if r.seconds and r.status in (Status.COMPLETED, Status.TIMEOUT)]
         table = Runs.from_configs([run.config for run in timed])
-        y, doubt = np.array([_full_runtime(run) for run in timed]).T
-        return cls.fitted(table, y, doubt, space)
+        y, error = np.array([_full_runtime(run) for run in timed]).T
+        return cls.fitted(table, y, error, space)
 
     @classmethod
-    def fitted(cls, table: Runs, y: Array, doubt: Array | float, space: Space) -> Runtime:
+    def fitted(cls, table: Runs, y: Array, error: Array | float, space: Space) -> Runtime:
         """To log seconds `y`, of which each has a known extra error."""
         largest = int(table.flops.argmax())
         priors = {
@@ -62,7 +62,7 @@ class Runtime(Cost):
         }
         member = Member("runtime", priors, {n: (math.log(a), 0.8) for n, a in AMPLITUDES.items()})
         return cls(
-            posterior=Posterior(_laws()[0], [member], _misfits, _inputs(table), y, doubt=doubt)
+            posterior=Posterior(_laws()[0], [member], _misfits, _inputs(table), y, error=error)
         )
 
     def of(self, runs: Runs) -> Array:

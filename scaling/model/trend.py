@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from scaling.laws.screen import DISTINCT
 from scaling.runs.table import Array, Mask, Runs
+from scaling.units import MAD_TO_SD
 
 Codes = NDArray[np.intp]
 
@@ -179,7 +180,7 @@ class Trend:
 
 def tame(misses: Array) -> Mask:
     """Which residuals are not wild."""
-    return np.abs(misses) < max(WILD[0] * 1.48 * float(np.median(np.abs(misses))), WILD[1])
+    return np.abs(misses) < max(WILD[0] * MAD_TO_SD * float(np.median(np.abs(misses))), WILD[1])
 
 
 def _project(values: Array, terms: Array, weights: Array | float = 1.0) -> tuple[Array, int]:

@@ -55,7 +55,7 @@ class Plots:
 
 
 @dataclass(frozen=True)
-class Formula:
+class Equation:
     """`left` = the law, with `symbols` in place of its names."""
 
     law: Law
@@ -64,7 +64,7 @@ class Formula:
     kind: str = "formula"
 
 
-Block = Text | Bullets | Table | Plots | Formula
+Block = Text | Bullets | Table | Plots | Equation
 
 
 @dataclass(frozen=True)

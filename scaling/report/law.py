@@ -17,7 +17,7 @@ from scaling.model.words import describe_set_aside
 from scaling.report import describe
 from scaling.report.analysis import Analysis
 from scaling.report.describe import format_number
-from scaling.report.document import Block, Formula, Plots, Table, Text
+from scaling.report.document import Block, Equation, Plots, Table, Text
 from scaling.runs.places import listed
 from scaling.runs.table import Runs
 from scaling.units import format_flops, transformer_parameters
@@ -62,17 +62,17 @@ def formula(fit: Fit) -> Iterator[Block]:
     yield Table(header, rest)
 
 
-def _power_law(left: str, *constants: float) -> Formula:
+def _power_law(left: str, *constants: float) -> Equation:
     k, a, floor, *_ = (*(float(f"{each:.6g}") for each in constants), 0.0)
-    return Formula(Law(floor + k * Expression("C") ** a, {}), {}, left)
+    return Equation(Law(floor + k * Expression("C") ** a, {}), {}, left)
 
 
-def _lines(law: Law) -> list[Formula]:
+def _lines(law: Law) -> list[Equation]:
     """A formula too long for one line has its larger parts named, and written below it."""
     taken = {*law.priors, *law.inputs}
     symbols = {name: short for name, short in SYMBOLS.items() if short not in taken}
     letters = (letter for letter in "uvwxyzpqrst" if letter not in taken)
-    parts: dict[str, Formula] = {}
+    parts: dict[str, Equation] = {}
     new: dict[Expression, tuple[Expression, int]] = {}
     for node in nodes([law.formula]):
         inner = [new[each] for each in node.arguments]
@@ -82,11 +82,11 @@ def _lines(law: Law) -> list[Formula]:
         if length > longest and node is not law.formula:
             part = Law(new[node][0], {})
             if (key := write_law(part)) not in parts and (letter := next(letters, "")):
-                parts[key] = Formula(part, symbols, letter)
+                parts[key] = Equation(part, symbols, letter)
             new[node] = (Expression(parts[key].left), 1) if key in parts else new[node]
     if len(write_law(law, symbols=symbols)) < LONG_LINE:
-        return [Formula(law, symbols)]
-    return [Formula(Law(new[law.formula][0], {}), symbols), *reversed(parts.values())]
+        return [Equation(law, symbols)]
+    return [Equation(Law(new[law.formula][0], {}), symbols), *reversed(parts.values())]
 
 
 def law(analysis: Analysis) -> Iterator[Block]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,6 @@ from scaling.units import format_flops, parse_quantity
 MAX_CHOICES = 1024
 WIDE = 10.0
 """A positive range that spans this factor is searched in logarithms, unless it says otherwise."""
-_REALS: Final = float, int, np.number
 
 
 @dataclass(frozen=True)
@@ -253,7 +252,8 @@ def _amount(value: Any) -> Any:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, _REALS) and not isinstance(value, bool) and abs(value) < 1e300
+    real = isinstance(value, (float, int, np.number)) and not isinstance(value, bool)
+    return real and abs(value) < 1e300
 
 
 def _filled(values: ArrayLike, default: float) -> Array:

@@ -14,7 +14,7 @@ from scaling.model.checks import LARGEST_COUNT, check_target
 from scaling.model.columns import own_names
 from scaling.model.fitting import Fit
 from scaling.model.held_out import score_held_out
-from scaling.model.intake import Table, conformed, explaining, only_path, read_beside, read_table
+from scaling.model.intake import Intake, conformed, explaining, only_path, read_beside, read_table
 from scaling.model.method import Method
 from scaling.model.question import SUPPLY, Question
 from scaling.model.threads import one_thread
@@ -188,7 +188,7 @@ def suggest(
     Rows with a blank loss are taken to be training now, and already paid for.
     """
     _check_amounts(budget=budget, target=target)
-    where, read = spelled(where), Table(*[Runs.from_configs([])] * 3)
+    where, read = spelled(where), Intake(*[Runs.from_configs([])] * 3)
     method, declared = Method(law, inputs, pins or {}, bounds or {}), _declared(space)
     if data is not None:
         read = read_table(

@@ -1,11 +1,14 @@
 """The main job as Python calls: open a study by name, run it, or ask an existing one again."""
 
+from __future__ import annotations
+
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
@@ -23,8 +26,10 @@ from scaling.strategies.base import Strategy
 from scaling.strategies.registry import DEFAULT_STRATEGY, STRATEGIES, load_strategy, strategy_name
 from scaling.study.ledger import FILE_NAME, find_study
 from scaling.study.loop import Study
-from scaling.study.result import Result
 from scaling.units import format_cost, format_flops
+
+if TYPE_CHECKING:
+    from scaling.study.result import Result
 
 STUDIES = Path("studies")
 
@@ -76,6 +81,8 @@ def choose_strategy(study: Study, choice: str | Strategy | None) -> Strategy:
 
 def finish(study: Study, strategy: Strategy) -> Result:
     """Run a strategy to its end."""
+    from scaling.study.result import Result  # It brings the model, which a query does not need.
+
     with threadpool_limits(1):  # The matrices are small, and threads only slow them.
         answer = study.run(strategy)
     record, service = study.record(), study.service

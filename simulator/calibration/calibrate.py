@@ -17,6 +17,7 @@ from scaling.files import write_file
 from scaling.runs.load import load_runs
 from scaling.runs.table import SETTINGS, Array, Runs
 from scaling.services.space import QUEUE_SPACE
+from scaling.units import MAD_TO_SD
 from simulator.calibration.fit import Problem
 from simulator.calibration.offer import open_terms, prepare
 from simulator.calibration.priors import MACHINE, centres, priors_for
@@ -27,7 +28,6 @@ from simulator.worlds.parametric import Parametric, record
 from simulator.worlds.point import Point, Values
 from simulator.worlds.replay import sequence_length
 from simulator.worlds.replies import Steps, recorded_steps
-from simulator.worlds.solving import MAD_TO_SD
 from simulator.worlds.spec import WorldSpec
 
 FOLDS = 5

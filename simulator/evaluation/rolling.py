@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from scaling.model.backtest import LARGEST, Backtest, score
-from scaling.model.model import Band
+from scaling.model.backtest import LARGEST, Backtest
 from scaling.runs.table import Runs
 from scaling.units import training_flops
 
@@ -33,13 +32,6 @@ def rolling_splits(runs: Runs, reach: float = 10) -> Iterator[tuple[Runs, Runs]]
             and flops[small].max() >= LEAST_SPAN * flops.min()
         ):
             yield runs.take(small), runs.take(large)
-
-
-def rolling_backtest(
-    runs: Runs, forecast: Callable[[Runs, Runs], Band], reach: float = 10
-) -> list[Backtest]:
-    """A score for each split. `forecast(small, large)` fits the first and predicts the second."""
-    return [score(*split, forecast(*split)) for split in rolling_splits(runs, reach)]
 
 
 def source_of(table: str) -> str:

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from scaling.runs.record import Status
 from scaling.services.queue_config import FinalSubmission, TrainingConfig, to_config
-from simulator.queued import Job, QueuedService
+from simulator.queued import Booking, QueuedService
 from simulator.server.messages import Refusal, Request, Response
 from simulator.server.queue_checks import cross_check, parse, validate
 from simulator.worlds.base import World
@@ -37,7 +37,7 @@ _TRAINING, _FINAL, _ID = TypeAdapter(TrainingConfig), TypeAdapter(FinalSubmissio
 class _User:
     def __init__(self, world: World) -> None:
         self.account = QueuedService(world)
-        self.experiments: dict[int, tuple[TrainingConfig, Job]] = {}
+        self.experiments: dict[int, tuple[TrainingConfig, Booking]] = {}
         self.submitted: set[TrainingConfig] = set()
         self.final: dict[str, Any] | None = None
 
@@ -114,7 +114,7 @@ class QueueApi:
         status = self._status(job, training.n_evals, user.account.now)
         return {"experiment_id": number, "training_config": training, "status": status}
 
-    def _status(self, job: Job, evaluations: int, now: float) -> dict[str, Any]:
+    def _status(self, job: Booking, evaluations: int, now: float) -> dict[str, Any]:
         run = job.at(now)
         status: dict[str, Any] = {"queued_at": self._time(job.queued_at)}
         if run.status is Status.QUEUED:
@@ -139,7 +139,7 @@ class QueueApi:
         return self._started + timedelta(seconds=min(seconds, LONGEST_UPTIME.total_seconds()))
 
 
-def _losses(job: Job, done: int, evaluations: int) -> list[float]:
+def _losses(job: Booking, done: int, evaluations: int) -> list[float]:
     if (final := job.outcome.loss) is None:
         return []
     shown = range(1, done + 1)[-MOST_LOSSES:]

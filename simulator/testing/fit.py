@@ -16,7 +16,7 @@ from scaling.runs.table import Array
 from scaling.units import Z, format_count
 from simulator.evaluation.fitters import Fitter, load_fitter
 from simulator.testing.checks import Check, bind, run_all
-from simulator.testing.fits import Fits, Fitted
+from simulator.testing.fits import Fitted, Trials
 from simulator.worlds import WorldSource
 
 WITHIN, BEYOND, SIZE = 0.002, 0.015, 0.25
@@ -76,14 +76,14 @@ def fit_checks(
         resists_one_wild_run,
         intervals_cover,
     )
-    return bind(properties, Fits(load_fitter(fitter), worlds, seed, tolerance))
+    return bind(properties, Trials(load_fitter(fitter), worlds, seed, tolerance))
 
 
-def gives_a_loss_for_each_run(fits: Fits) -> None:
+def gives_a_loss_for_each_run(fits: Trials) -> None:
     _ = fits.rough
 
 
-def has_no_side_effects(fits: Fits) -> None:
+def has_no_side_effects(fits: Trials) -> None:
     fit, before = fits.rough
     if fit.changed_its_input:
         fit.fail("it changed the arrays that it was given", "a sort or a division in place")
@@ -96,19 +96,19 @@ def has_no_side_effects(fits: Fits) -> None:
     _require_same(fits, fit, few, before[rows], "asked about fewer runs", cause)
 
 
-def recovers_a_known_surface(fits: Fits) -> None:
+def recovers_a_known_surface(fits: Trials) -> None:
     for fit in fits.known():
         allowed = fits.slack * WITHIN + _by_chance(fit)
         if (error := _rms(fit.errors(*fit.runs))) > allowed:
             fit.fail(f"it misses the runs {_by(error, allowed)}", fit.diagnosis(), fit.runs)
 
 
-def extrapolates(fits: Fits) -> None:
+def extrapolates(fits: Trials) -> None:
     for fit in fits.known():
         _require_near(fit, fit.sweep.beyond(fits.reach), fits.slack * BEYOND, fit.diagnosis)
 
 
-def finds_the_best_size(fits: Fits) -> None:
+def finds_the_best_size(fits: Trials) -> None:
     for fit in fits.known():
         sizes, tokens = fit.sweep.beyond(fits.reach, np.geomspace(1e-3, 1e9, 601))
         truth = fit.sweep.truth(sizes, tokens)
@@ -124,7 +124,7 @@ def finds_the_best_size(fits: Fits) -> None:
             )
 
 
-def averages_out_noise(fits: Fits) -> None:
+def averages_out_noise(fits: Trials) -> None:
     fit = fits.noisy()
     cause = "it follows the noise, uses few of the runs, or stops short of the minimum"
     allowed = fits.tolerance * WITHIN + _by_chance(fit)
@@ -133,7 +133,7 @@ def averages_out_noise(fits: Fits) -> None:
     _require_near(fit, fit.sweep.beyond(10), fits.tolerance * BEYOND, lambda: cause)
 
 
-def ignores_row_order(fits: Fits) -> None:
+def ignores_row_order(fits: Trials) -> None:
     sweep, before = fits.rough_sweep, fits.rough[1]
     places = np.arange(count := len(before))
     rows = np.argsort(np.random.default_rng(fits.seed).normal(-places, count / 10))
@@ -143,7 +143,7 @@ def ignores_row_order(fits: Fits) -> None:
     _require_same(fits, fit, (sweep.parameters, sweep.tokens), before, "in another order", cause)
 
 
-def takes_large_integers(fits: Fits) -> None:
+def takes_large_integers(fits: Trials) -> None:
     sweep, before = fits.rough_sweep, fits.rough[1]
     whole: Any = sweep.parameters.astype(np.int64), sweep.tokens.astype(np.int64)
     cause = "6·N·D overflows int64 above 9.2e18, or a result is stored in an integer array"
@@ -151,7 +151,7 @@ def takes_large_integers(fits: Fits) -> None:
     _require_same(fits, fit, whole, before, "given integers", cause)
 
 
-def ignores_units(fits: Fits) -> None:
+def ignores_units(fits: Trials) -> None:
     """Millions may be refused on purpose, or lie too far from a fixed start; thousands may not."""
     sweep, cause = fits.usual_sweep, "a bound, a start or a cut-off that suits one unit alone"
     allowed = fits.tolerance * BEYOND
@@ -168,7 +168,7 @@ def ignores_units(fits: Fits) -> None:
     fit.fail(what, cause, fit.runs)
 
 
-def resists_one_wild_run(fits: Fits) -> None:
+def resists_one_wild_run(fits: Trials) -> None:
     for factor, share in WILD:
         fit, row = fits.wild(factor)
         at = fit.sweep.parameters[[row, -1]], fit.sweep.tokens[[row, -1]]
@@ -183,7 +183,7 @@ def resists_one_wild_run(fits: Fits) -> None:
             )
 
 
-def intervals_cover(fits: Fits) -> None:
+def intervals_cover(fits: Trials) -> None:
     """Of the true loss, so an interval that adds a new run's noise passes too."""
     if np.isnan(fits.noisy().forecast(*fits.noisy().runs).low).all():
         return
@@ -222,7 +222,7 @@ def _require_near(
 
 
 def _require_same(
-    fits: Fits, fit: Fitted, at: tuple[Array, Array], before: Array, when: str, cause: str
+    fits: Trials, fit: Fitted, at: tuple[Array, Array], before: Array, when: str, cause: str
 ) -> None:
     change, allowed = _rms(np.log(fit.forecast(*at).value / before)), fits.tolerance * SAME
     if change > allowed:

@@ -28,7 +28,7 @@ ROWS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Fits:
+class Trials:
     fitter: Fitter
     worlds: Sequence[WorldSource] | None
     seed: int

@@ -16,7 +16,7 @@ from numpy.random import Generator
 
 from scaling.runs.record import Config
 from scaling.space import USUAL_HEAD_DIM, Space
-from scaling.units import FLOPS_PER_PARAMETER_TOKEN
+from scaling.units import tokens_for
 from simulator.worlds.base import Offer
 from simulator.worlds.machine import Machine
 from simulator.worlds.point import Point, Values
@@ -125,7 +125,7 @@ def big_run(offer: Offer, rng: Generator) -> Point:
     timed = offer.space.unit == "seconds"
     flops = offer.target * (SECONDS_AS_FLOPS if timed else 1)
     smallest, largest = offer.space.size_range
-    most = min(math.sqrt(flops / FLOPS_PER_PARAMETER_TOKEN / 5), largest / 1.3)
+    most = min(math.sqrt(tokens_for(flops, 1.0) / 5), largest / 1.3)
     size = min(log_uniform(rng, max(most / 5, smallest), max(most, 2 * smallest)), largest)
     big = run_of(size, flops, offer.space)
     tokens = Machine().tokens(big, offer.target) if timed else math.exp(big.tokens)
@@ -135,7 +135,7 @@ def big_run(offer: Offer, rng: Generator) -> Point:
 def run_of(size: float, flops: float, space: Space) -> Point:
     """A run of the usual shape, at the space's middle batch size."""
     batch = space.batch_sizes[len(space.batch_sizes) // 2] if space.batch_sizes else None
-    tokens = flops / (FLOPS_PER_PARAMETER_TOKEN * size)
+    tokens = tokens_for(flops, size)
     return Point.of(Config(size, tokens, flops, batch_size=batch), space.seq_len)
 
 

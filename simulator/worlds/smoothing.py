@@ -8,8 +8,9 @@ import numpy as np
 
 from scaling.laws.solver import Penalty, solve
 from scaling.runs.table import Array
+from scaling.units import MAD_TO_SD
 from simulator.worlds.point import Values
-from simulator.worlds.solving import MAD_TO_SD, differenced
+from simulator.worlds.solving import differenced
 
 GRID = 64
 """The misfit is kept at so many places along each of compute and tokens per parameter."""

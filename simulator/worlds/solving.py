@@ -8,7 +8,6 @@ from scaling.laws.solver import Model
 from scaling.runs.table import Array
 
 STEP = 1e-6
-MAD_TO_SD = 1.4826
 
 
 def differenced(residuals: Callable[[Array], Array]) -> Model:

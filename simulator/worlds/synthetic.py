@@ -85,10 +85,6 @@ class SyntheticWorld:
         runs = runs.with_columns(loss=[outcome.loss for outcome in outcomes], seconds=seconds)
         return runs.without(np.isnan(runs.loss), "failed")
 
-    def mean_reply(self, runs: Runs) -> Array:
-        """What `train` answers before noise. It differs from `loss` where answers come in steps."""
-        return self.loss(self._steps.answered(runs))
-
     def seconds(self, runs: Runs) -> Array:
         """The true, noise-free runtime of every run; NaN in a world that charges FLOPs."""
         if self._machine is None:

@@ -7,6 +7,8 @@ import simulator
 from scaling.errors import NotIdentifiedError
 from scaling.runs.load import load_runs
 from simulator.worlds import load_world
+from simulator.worlds.parametric import record
+from simulator.worlds.replies import Steps
 
 
 def plain_table():
@@ -54,6 +56,7 @@ def test_every_seed_of_the_shipped_worlds_stays_with_the_data(data):
     replies = replies.take(replies.flops >= 3e14)
     for seed in range(100):
         service, queue = load_world("service", seed), load_world("queue", seed)
-        assert np.abs(service.mean_reply(replies) - replies.loss).mean() < 0.09
+        answered = record(Steps, service.constants).answered(replies)
+        assert np.abs(service.loss(answered) - replies.loss).mean() < 0.09
         assert np.abs(queue.loss(timed) - timed.loss).mean() < 0.07
         assert np.median(np.abs(queue.seconds(timed) / timed.seconds - 1)) < 0.05
