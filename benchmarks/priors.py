@@ -38,7 +38,7 @@ BASE = Priors(
     amplitudes={name: [0, 1.0] for name in ("noise", "rough", "trend", "patch", "size")}
     | {"drift": [0, 0], "tilt": [0, 0], "setting": [-6.5, 0.7], "level": [-7.5, 1.2]},
     numbers={"setting_growth": 2.0, "log_temper": 0.9, "log_width": 0.0, "stalled_odds": -5.0}
-    | {f"{name}_odds": -1.5 for name in ("coupled", "additive", "floorless")},
+    | {"coupled_odds": -1.5, "additive_odds": -1.5, "floorless_odds": -1.2},
 )
 """What backtests of well-tuned runs cannot teach. It was chosen on the simulator's tuning worlds.
 

@@ -154,6 +154,6 @@ def doubts(runs: Runs, vague: Sequence[float], backtest: Backtest | None) -> Ite
     if backtest and backtest.failed:
         yield (
             f"The backtest failed: from the smaller runs, the law missed the largest by "
-            f"{backtest.error:.1%}, with {backtest.coverage:.0%} inside their intervals. Expect "
-            "this answer to be off by as much."
+            f"{backtest.error:.1%}, with {backtest.coverage:.0%} inside their intervals. "
+            "The answer rests on those largest runs too, but the trend may change again."
         )

@@ -76,8 +76,7 @@ class Model:
         top, self._width = _top(table, flops), math.exp(priors.numbers["log_width"])
         self.inputs = inputs = Inputs.of(table, space, settings, top, named)
         self.axes = inputs.axes
-        recipe = {name: setting(top, name).item() for name in (*space.dimensions, "aspect")}
-        self._as_it_was = {name: value for name, value in recipe.items() if value == value}
+        self._as_it_was = _habits(table, [*space.dimensions, "aspect"])
         self._own = Own.of(own, inputs) if own else None
         self._composed = compose(inputs.layout, self._own and self._own.law)
         law, y = self._composed.law, inputs.level(table.loss)
@@ -160,7 +159,7 @@ class Model:
     def tuned(self, runs: Runs, offsets: Mapping[str, Array] = {}) -> dict[str, Any]:
         """Settings for these sizes and tokens: each at its bowl's bottom, plus any offset.
 
-        A label's offset is the index of its choice. What is not modelled is as in the best run.
+        A label's offset is the index of its choice. What is not modelled stays as it was.
         """
         x, found, posterior = self._place(runs), dict(self._as_it_was), self.posterior
         found |= self.inputs.free.values(x)
@@ -305,6 +304,13 @@ def _outdone(table: Runs, others: Runs) -> Mask:
             (rate > 0) & (size > -0.7) & (steps > -0.4) & (loss > math.log(OUTDONE))
         ).sum(1) > 1
     return found
+
+
+def _habits(table: Runs, names: Sequence[str]) -> dict[str, Any]:
+    """The middle value of each setting among the few best runs, of which one may be odd."""
+    best = table.take(np.argsort(table.loss, kind="stable")[:5])
+    columns = {name: np.sort(v[v == v]) for name in names for v in [setting(best, name)]}
+    return {name: values[len(values) // 2] for name, values in columns.items() if len(values)}
 
 
 def _top(table: Runs, flops: float) -> Runs:

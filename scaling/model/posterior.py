@@ -18,14 +18,14 @@ from scaling.runs.table import Array
 
 Columns = Mapping[str, Array]
 
-PASSES, MOST_PASSES, UPDATES = 3, 9, 2
+PASSES, MOST_PASSES, UPDATES = 3, 12, 2
 """Refits of the constants, and updates of the amplitudes before each. More change no score, but
 on a table made from a formula the noise goes on falling, and the passes follow it down."""
 TAIL = 4.0
 """Degrees of freedom of the noise: the usual choice for a robust regression."""
 NEGLIGIBLE = 0.02
 """A member with less than this share of the best one's weight is dropped, to save time."""
-PINNED, LEAST_AMPLITUDE = 1e-7, 1e-6
+PINNED, LEAST_AMPLITUDE = 1e-7, 1e-7
 """Spreads and amplitudes are kept above these, so that every matrix can be factored."""
 
 

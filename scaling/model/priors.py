@@ -69,7 +69,7 @@ class Priors:
         found = [member("real", {**QUIET, **self.real}), member("coupled", {}, 1 / 8)]
         if not wary:
             found.append(member("additive", QUIET | ADDITIVE, 1 / 40))
-            found.append(member("floorless", QUIET | FLOORLESS, 1 / 3))
+            found.append(member("floorless", FLOORLESS, 1 / 3))
         if inputs.sized and "steps" in inputs.extras:
             names = [name for name in self.short if name == "short" or not wary]
             found += [

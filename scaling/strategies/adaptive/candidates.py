@@ -1,5 +1,7 @@
 """The runs from which a round is chosen: scattered about the best guess, or those on sale."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 
@@ -38,6 +40,9 @@ class Candidates:
             return space.pool[int(self.pool_rows[row])]
         return space.config(self.runs, row)
 
+    def plus(self, others: Candidates) -> Candidates:
+        return Candidates(Runs.join([self.runs, others.runs]), np.append(self.cost, others.cost))
+
 
 def candidates(
     state: State, decision: Decision, least: float, most: float, allowance: float
@@ -53,9 +58,7 @@ def candidates(
 
     # Drawing a little past the top puts several candidates right on it.
     cost = most * np.exp(rng.uniform(math.log(min(least / most, 1)), 0.4, FAMILIES)).clip(max=1)
-    if space.flops_levels:
-        levels = np.array(space.flops_levels)
-        cost = nearest(cost, levels[levels <= max(most, levels.min())])
+    cost = _on_sale(cost, most, space)
     axes, shape = decision.model.axes, (FAMILIES, KIN)
     changed = rng.integers(1 + len(axes), size=shape)
     changed[:, 0] = -1
@@ -82,3 +85,19 @@ def candidates(
     length = np.minimum(steps / FEWEST_STEPS, runs.tokens / runs.parameters / FEWEST_TOKENS)
     long_enough = length >= min(1, float(np.median(length)))
     return Candidates(runs.take(long_enough), cost[long_enough])
+
+
+def pairs(state: State, decision: Decision, most: float) -> Candidates:
+    """The best guess scaled down to a cost, then twins of it that differ in one setting."""
+    cost = _on_sale(np.array([most]), most, state.space)
+    size = np.log(decision.best.parameters * np.sqrt(cost / state.target))
+    wishes = decision.star(np.array([-1.3, 1.3]), decision.wish | {SIZE: size})[0]
+    runs = replace(decision.optimiser, final=False).runs(wishes, cost.item())
+    return Candidates(runs, cost.repeat(len(runs)))
+
+
+def _on_sale(cost: Array, most: float, space: Space) -> Array:
+    if not space.flops_levels:
+        return cost
+    levels = np.array(space.flops_levels)
+    return nearest(cost, levels[levels <= max(most, levels.min())])

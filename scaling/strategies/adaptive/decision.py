@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from scaling.model.inputs import open_settings, setting, swept_settings
 from scaling.model.model import Model
-from scaling.model.optimiser import SIZE, Optimiser
+from scaling.model.optimiser import SIZE, Optimiser, Wishes
 from scaling.runs.table import Array, Runs
 from scaling.space import Dimension
 from scaling.strategies.adaptive.hazards import Hazards
@@ -88,14 +89,7 @@ class Decision:
             order = np.argsort(self.optimiser.objective(options))
             rows = order[np.unique(np.geomspace(1, len(order), 60).astype(int)) - 1]
             return options.take(rows), ["choice"] * (len(rows) - 1)
-        lines = {SIZE: self.wish[SIZE] + RIVAL_STEPS}
-        for name, axis in self.model.axes.items():
-            steps = self.wish[name] + axis.stride * RIVAL_STEPS
-            lines[name] = np.arange(len(axis.choices)) if len(axis.choices) else steps
-        topics = np.array(["", *(name for name, line in lines.items() for _ in line)])
-        wishes = {name: np.repeat(wish, len(topics)) for name, wish in self.wish.items()}
-        for name, line in lines.items():
-            wishes[name][topics == name] = line
+        wishes, topics = self.star(RIVAL_STEPS, self.wish, sizes=True)
         runs = self.optimiser.runs(wishes, self.target)
         keys = zip(
             *(column.tolist() for column in runs.with_columns(loss=0).columns().values()),
@@ -103,3 +97,17 @@ class Decision:
         )
         rows = np.array(sorted({key: row for row, key in reversed(list(enumerate(keys)))}.values()))
         return runs.take(rows), topics[rows[1:]].tolist()
+
+    def star(
+        self, steps: Array, centre: Wishes, sizes: bool = False
+    ) -> tuple[Wishes, NDArray[np.str_]]:
+        """A wish, then others that move one setting by each step; and which setting that is."""
+        lines = {SIZE: centre[SIZE] + steps} if sizes else {}
+        for name, axis in self.model.axes.items():
+            moved = centre[name] + axis.stride * steps
+            lines[name] = np.arange(float(len(axis.choices))) if len(axis.choices) else moved
+        topics = np.array(["", *(name for name, line in lines.items() for _ in line)])
+        wishes = {name: np.repeat(wish, len(topics)) for name, wish in centre.items()}
+        for name, line in lines.items():
+            wishes[name][topics == name] = line
+        return wishes, topics

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scaling.model.optimiser import SIZE
 from scaling.model.posterior import Belief, Posterior
 from scaling.runs.record import Config
 from scaling.runs.table import Array, Runs
-from scaling.strategies.adaptive.candidates import candidates
+from scaling.strategies.adaptive.candidates import candidates, pairs
 from scaling.strategies.adaptive.decision import Decision
 from scaling.strategies.base import State
 from scaling.strategies.notes import WORDS
@@ -25,6 +26,10 @@ FORECAST_WEIGHT = 0.05
 """What a nat of forecast error counts for, against a nat lost by choosing the wrong run."""
 COSTLY, COSTLY_RISK = 0.04, 0.05
 """A run of more than this share of the budget must have less than this chance of failing."""
+CHECK_AFTER, CHECK_SHARE = 0.4, 0.12
+"""A round with this share of the budget may open with a pair of runs, each this share of it."""
+MATTERS = 4e-4
+"""In log loss: about 1% of the big run's compute."""
 TOPICS = {"parameters": "size", "aspect": "shape", "head_size": "shape"}
 
 
@@ -44,11 +49,14 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     cap = min(max(GROWTH * dearest, allowance / 6), allowance)
     cap = min(cap, LARGEST_SHARE * state.budget)
     offered = candidates(state, decision, OVERHEAD / 2 * allowance, cap, allowance)
-    runs, cost = offered.runs, offered.cost
-    if not len(runs):
+    if not len(offered.runs):
         return Design((), "")
-    pending = Runs.from_configs([run.config for run in state.runs if run.status.pending][-200:])
     rivals, topics = decision.rivals()
+    first = len(offered.runs)
+    if allowance > CHECK_AFTER * state.budget and not space.pool:
+        offered = offered.plus(pairs(state, decision, min(CHECK_SHARE * allowance, cap)))
+    runs, cost = offered.runs, offered.cost
+    pending = Runs.from_configs([run.config for run in state.runs if run.status.pending][-200:])
     belief = model.belief(Runs.join([runs, pending]) if len(pending) else runs)
     risk = decision.hazards.chance(runs, caution=0.3)  # Running out of memory ends a run early.
     worth = (1 - risk) / (cost + OVERHEAD * allowance)
@@ -64,11 +72,19 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     taken = {run.config for run in state.runs}
     chosen: list[tuple[float, Config]] = []
     left = allowance
+    check = [first] if len(runs) > first and worth[first] and knowledge.is_open(topics) else []
     while len(chosen) < MOST_RUNS:
         score = knowledge.gain()[: len(runs)] * worth * (cost <= left)
-        row = int(score.argmax())
+        # A check is the best guess, then the twin of it that settles most.
+        start = first if check and len(chosen) == 1 else 0
+        row = (
+            first if check and not chosen and worth[first] else start + int(score[start:].argmax())
+        )
         if score[row] <= 0:
-            break
+            if not start:
+                break
+            check = []
+            continue
         worth[row] = 0
         config = decision.costs.limited(offered.config(row, space))
         price = config.flops if space.unit == "flops" else cost[row]
@@ -107,6 +123,11 @@ class Knowledge:
 
     def doubt(self) -> Array:
         return np.asarray(self._weights * self.questions)
+
+    def is_open(self, topics: list[str]) -> bool:
+        """Whether some other setting could well be better by enough to matter."""
+        deviation = np.sqrt(np.maximum(self.questions[1 : len(topics) + 1], 0))
+        return bool(((deviation - self._gaps > MATTERS) & (np.array(topics) != SIZE)).any())
 
     def gain(self) -> Array:
         return np.asarray(self._sensitivity() @ self._cross**2 / self._variance)
