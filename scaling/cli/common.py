@@ -65,7 +65,13 @@ law_options = _together(
         metavar="NAME|FORMULA|module:name",
         help="auto, chinchilla, isoflop, repeated, or your own, as 'E + A / parameters**alpha'.",
     ),
-    click.option("--input", "inputs", multiple=True, metavar="NAME", help="A column for auto."),
+    click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="NAME",
+        help="A column for auto to use, in place of those it would choose. May be repeated.",
+    ),
     _pairs("--pin", "pins", read=signed, help="Hold a constant, such as E=1.69."),
     _pairs("--bound", "bounds", form="NAME=LOW:HIGH", read=_ends, help="Bound a constant."),
 )
@@ -74,19 +80,23 @@ question_options = _together(
     _pairs("--min", read=signed, help="Give a column of the big run a floor."),
     _pairs("--set", read=_value, help="Fix a column of the big run, such as unique_tokens=25B."),
     click.option(
-        "--inference-tokens", type=signed, default=0, metavar="T", help="Add the cost of serving."
+        "--inference-tokens",
+        type=signed,
+        default=0,
+        metavar="T",
+        help="Count the cost of serving T tokens in the budget.",
     ),
     click.option(
         "--unit",
         type=click.Choice(["flops", "gpu-hours", "money"]),
         default="flops",
         callback=lambda ctx, param, unit: unit.replace("-", "_"),
-        help="Of the big run's budget.",
+        help="The unit of the big run's budget.",
     ),
     click.option(
         "--throughput", type=number, help="FLOP/s of one GPU.  [default: by the table's runtimes]"
     ),
-    click.option("--price", type=number, help="Of one GPU hour, for --unit money."),
+    click.option("--price", type=number, help="The price of one GPU hour, for --unit money."),
 )
 space_option = click.option(
     "--space",
@@ -96,13 +106,16 @@ space_option = click.option(
 _TABLE_OPTIONS = (
     column_option,
     click.option(
-        "--where", multiple=True, metavar="NAME=VALUE", help="Keep these rows. Also != < <= > >=."
+        "--where",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Keep these rows. Also != < <= > >=. May be repeated.",
     ),
     click.option(
         "--checkpoints",
         type=click.Choice(["last", "all"]),
         default="last",
-        help="Which of the rows along one run count.",
+        help="Which of the rows along one run count.  [default: last]",
     ),
     click.option(
         "--pool", multiple=True, metavar="NAME", help="Fit this column's groups as one anyway."

@@ -29,7 +29,13 @@ from scaling.model.words import describe_held_out, describe_reading
     help="The recipe to beat.  [default: baseline or control, or else the first]",
 )
 @click.option(
-    "--at", "--target", "at", type=number, multiple=True, metavar="FLOPS", help="Compare here."
+    "--at",
+    "--target",
+    "at",
+    type=number,
+    multiple=True,
+    metavar="FLOPS",
+    help="Compare at this compute. May be repeated.",
 )
 @click.option(
     "--out",

@@ -69,16 +69,24 @@ NOT_SETTINGS |= {"determined", "law_loss", "correction", "score"}
     type=number,
     multiple=True,
     metavar="BUDGET",
-    help="Give the optimum here.",
+    help="Give the best run for this budget. May be repeated.  [default: about 10, 100 and 1,000 "
+    "times the largest run]",
 )
 @click.option(
-    "--for-loss", "losses", type=signed, multiple=True, metavar="L", help="Find the cheapest run."
+    "--for-loss",
+    "losses",
+    type=signed,
+    multiple=True,
+    metavar="L",
+    help="Find the cheapest run that reaches this loss.",
 )
 @question_options
 @space_option
 @click.option("--forecast", type=click.Path(path_type=Path), help="Forecast this file's runs.")
 @click.option("--score", metavar="NAME", help="Also forecast this accuracy or error rate.")
-@click.option("--resamples", type=int, default=200, help="Refits behind each interval.")
+@click.option(
+    "--resamples", type=int, default=200, help="Refits behind a formula's intervals; not for auto."
+)
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -20,8 +20,10 @@ from scaling.cli.common import (
 
 @click.command()
 @table_options()
-@click.option("--target", "--at", "target", type=number, help="The size of the big run.")
-@click.option("--for-loss", type=signed, metavar="L", help="Find the cheapest run, in its place.")
+@click.option("--target", "--at", "target", type=number, help="The budget of the big run.")
+@click.option(
+    "--for-loss", type=signed, metavar="L", help="Or find the cheapest run that reaches this loss."
+)
 @question_options
 @law_options
 @space_option

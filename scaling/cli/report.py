@@ -34,8 +34,10 @@ def title_options(command: Command) -> Command:
     help="Where to write.  [default: the study, or NAME-report]",
 )
 @title_options
-@click.option("--target", "--at", "target", type=number, help="The size of the big run.")
-@click.option("--for-loss", type=signed, metavar="L", help="Find the cheapest run, in its place.")
+@click.option("--target", "--at", "target", type=number, help="The budget of the big run.")
+@click.option(
+    "--for-loss", type=signed, metavar="L", help="Or find the cheapest run that reaches this loss."
+)
 @question_options
 @law_options
 @space_option

@@ -29,6 +29,17 @@ if TYPE_CHECKING:
 _STUDY_OPTIONS = ("service", "folder", "budget", "seed", "same_trainer", "dry_run")
 
 
+class _StageList(click.Option):
+    """A list whose help shows the stage's default, which is imported only then."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        from scaling.strategies.sweeps import Refinement, Sweep
+
+        values = getattr(Sweep if ctx.command is coarse else Refinement, str(self.name))
+        listed = ",".join(f"{value:g}" for value in values)
+        return f"{self.opts[0]} LIST", f"{self.help}  [default: {listed}]"
+
+
 def _list_option(
     name: str, item: Callable[[str], float], text: str
 ) -> Callable[[Command], Command]:
@@ -38,7 +49,7 @@ def _list_option(
         except ValueError as error:
             raise click.BadParameter(str(error)) from None
 
-    return click.option(name, multiple=True, metavar="LIST", callback=parse, help=text)
+    return click.option(name, cls=_StageList, multiple=True, callback=parse, help=text)
 
 
 def _count(word: str) -> int:
@@ -57,7 +68,7 @@ def _stage_options(command: Command) -> Command:
         ),
         _list_option("--heads", _count, "Head counts."),
         _list_option("--batch-sizes", _count, "Batch sizes."),
-        _list_option("--flops", number, "Compute levels, such as 1e15,1e16."),
+        _list_option("--flops", number, "Compute levels."),
         study_options,
     ):
         command = option(command)

@@ -61,12 +61,13 @@ def require_one_group(trend: Trend, exempt: Collection[str]) -> None:
     (effect, _, name, values), *others = sorted(found)
     shown = listed([repr(value[:40]) for value in values])
     also = f" So do they by {listed([repr(other[2]) for other in others])}." if others else ""
+    column = shlex.quote(name)
     kept = shlex.quote(f"{name}={next(filter(None, values))}")
     raise NotIdentifiedError(
         f"The runs differ in loss by {name!r} ({shown}), by about {-2 * effect:.1%} at the same "
         f"size and tokens, so one law cannot describe them.{also} Fit each with `scaling fit --by "
-        f"{shlex.quote(name)}`, keep one with --where {kept}, or insist with --pool "
-        f"{shlex.quote(name)}."
+        f"{column}`, rank them with `scaling compare --by {column}`, keep one with --where {kept}, "
+        f"or insist with --pool {column}."
     )
 
 

@@ -117,13 +117,14 @@ def describe(fit: Fit) -> str:
         return f"Laws through the {minima}{left_out}."
     if fit.law == "auto":
         shares = [f"{one['name']} {one['share']:.0%}" for one in fit.core.members]
-        return f"Chose among laws in {listed(fit.inputs, 12)} by evidence: {', '.join(shares)}."
+        return f"Averaged laws in {listed(fit.inputs, 12)}, by evidence: {', '.join(shares)}."
     whose = {
         "chinchilla": "the additive law of Hoffmann et al. 2022",
         "repeated": "the repeated-data law of Muennighoff et al. 2023",
     }
+    other = "your law" if fit.law == "custom" else f"the law `{fit.law}`"
     pinned = f", with {listed(list(fit.method.pins), 12)} pinned" if fit.method.pins else ""
-    return f"Fitted {whose.get(fit.law, 'your law')}{pinned}."
+    return f"Fitted {whose.get(fit.law, other)}{pinned}."
 
 
 def optimum_json(best: Optimum) -> dict[str, Any]:

@@ -64,8 +64,15 @@ def share(text: str) -> float:
     help="Write the JSON and the plots into this folder.",
 )
 @click.option("--max-waste", type=share, help="Exit with 1 if a world's mean is above this.")
-@click.option("--max-forecast-error", type=float, metavar="NATS", help="Likewise.")
-@click.option("--max-backtest-error", type=share, help="Likewise, for the mean over the tables.")
+@click.option(
+    "--max-forecast-error",
+    type=float,
+    metavar="NATS",
+    help="Exit with 1 if a world's mean is above this.",
+)
+@click.option(
+    "--max-backtest-error", type=share, help="Exit with 1 if the tables' mean is above this."
+)
 @click.option("--min-coverage", type=share, help="Exit with 1 if intervals hold less often.")
 @json_option
 def evaluate(

@@ -29,7 +29,7 @@ def test_the_baseline_method_writes_its_files(cli, data):
 
 def test_auto_shows_its_choice_its_rivals_and_what_it_set_aside(cli, data):
     text = cli("fit", data / "tables" / "steplaw_dense.csv", "--out", "out").stdout
-    for part in "Chose", "chinchilla", "Backtest", "181 diverged", "Best learning_rate":
+    for part in "Averaged", "chinchilla", "Backtest", "181 diverged", "Best learning_rate":
         assert part in text
     assert Path("out/contours.png").exists()
 
