@@ -78,12 +78,12 @@ def describe_quote(plan: dict[str, Any], unit: Unit) -> str:
 
 def consent(study: Study, cost: float, yes: bool) -> None:
     """Before spending on anything but the simulator or one's own trainer, show the cost and ask."""
-    from scaling.services.base import OwnTrainer
+    from scaling.services.base import own_trainer
     from scaling.services.open import is_url
 
     cost = min(cost, study.settings.budget - study.spent)
     free = study.terms.simulated and not is_url(study.terms.name)
-    if cost <= 0 or free or isinstance(study.service, OwnTrainer):
+    if cost <= 0 or free or own_trainer(study.service):
         return
     unit = study.terms.space.unit
     click.echo(
