@@ -150,7 +150,8 @@ def _stage(
             consent(study, summary["new_cost"], yes)
             with progress(study):
                 proposal = Proposal(configs, f"The {name} sweep, by hand.")
-                bought = study.buy_round(proposal, f"sweep {name}", lambda: time.sleep(pause))
+                wait = (lambda: time.sleep(pause)) if pause else None
+                bought = study.buy_round(proposal, f"sweep {name}", wait)
             summary |= {"bought": bought, "spent": study.spent, "study": str(study.folder)}
             used = format_cost(study.spent, space.unit)
             click.echo(

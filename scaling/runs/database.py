@@ -45,11 +45,13 @@ class Database:
     """One connection. Every write is a transaction that is on disk when the call returns.
 
     Reading never changes the file. The first write brings it to the present format, in the same
-    transaction.
+    transaction. Runs that were not `paid` for can be made again, so their writes outlive the
+    process but do not wait for the disk.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, paid: bool = True) -> None:
         self._path, self._writing = str(folder / FILE_NAME), False
+        self._synchronous = "FULL" if paid else "OFF"
         with self._explained():
             self._db = sqlite3.connect(self._path, timeout=30, isolation_level=None)
         try:
@@ -80,7 +82,7 @@ class Database:
     def _check(self) -> None:
         with self._explained(), self._db:
             # The rollback journal, unlike WAL, works on the network disks of clusters.
-            self._db.execute("PRAGMA synchronous = FULL")
+            self._db.execute(f"PRAGMA synchronous = {self._synchronous}")
             self._db.execute("BEGIN")
             version = _version(self._db)
             names = {name for (name,) in self._db.execute("SELECT name FROM sqlite_master")}

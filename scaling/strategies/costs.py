@@ -26,9 +26,9 @@ class Costs:
     space: Space
     cost: Cost
 
-    def order(self, size: float, amount: float, **settings: Any) -> Config:
-        """The run on sale nearest to a size, with the settings of `Space.build`, for an amount."""
-        return self.limited(self._build(size, amount, False, settings))
+    def order(self, size: float, cost: float, **settings: Any) -> Config:
+        """The run on sale nearest to a size, with the settings of `Space.build`, at that cost."""
+        return self.limited(self._build(size, cost, False, settings))
 
     def final(self, size: float, target: float, **settings: Any) -> Config:
         return self._build(size, target, True, settings)

@@ -65,7 +65,8 @@ class Study:
         with ExitStack() as stack:
             if self.folder is not None:
                 stack.enter_context(_lock(self.folder))
-            self._ledger = NoLedger() if self.folder is None else Ledger(self.folder)
+            paid = not self.terms.simulated
+            self._ledger = NoLedger() if self.folder is None else Ledger(self.folder, paid=paid)
             stack.callback(self._ledger.close)
             self._load(budget, target, seed, same_trainer)
             self._used = self._used_on_disk = service.used()

@@ -6,6 +6,7 @@ import sys
 import tarfile
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,17 @@ def test_what_is_read_is_what_was_written(tmp_path, service):
         written.rounds,
         written.state(),
     )
+
+
+@pytest.mark.parametrize(("simulated", "level"), [(False, 2), (True, 0)])
+def test_only_simulated_runs_do_not_wait_for_the_disk(tmp_path, simulated, level):
+    service = open_service(PLAIN)
+    service.terms = replace(service.terms, simulated=simulated)
+    with Study(service, tmp_path) as study:
+        study.buy(service.terms.space.build(1e6, 1e13))
+        assert study._ledger._db.execute("PRAGMA synchronous").fetchone() == (level,)
+        assert len(read_study(tmp_path).runs) == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".lock", FILE_NAME]
 
 
 def test_format_1_opens_whole(tmp_path):
