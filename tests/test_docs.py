@@ -11,6 +11,7 @@ import click
 import pytest
 
 import scaling
+import simulator
 from scaling.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -43,13 +44,18 @@ def test_the_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
 def test_the_reference_names_every_command_and_call():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     commands = main.list_commands(click.Context(main))
     assert [name for name in commands if f"`scaling {name}" not in reference] == []
-    assert [name for name in scaling.__all__ if f"`{name}" not in reference] == []
-    assert all(getattr(scaling, name) for name in scaling.__all__)
+    for package in scaling, simulator:
+        assert [name for name in package.__all__ if f"`{name}" not in reference] == []
+        assert all(getattr(package, name) for name in package.__all__)
