@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scaling.errors import InputError
 from scaling.runs.cells import to_number
 from scaling.runs.places import SHOWN, listed
+from scaling.runs.record import FIELDS
 from scaling.runs.roles import Roles, words
 from scaling.runs.sheet import Column
 from scaling.runs.table import Mask, Runs, as_labels, is_label
@@ -82,6 +83,15 @@ class Where:
 
     def __str__(self) -> str:
         return f"{listed(self._conditions)} ({self.kept:,} of {self.rows:,} rows)"
+
+    def cells(self) -> dict[str, str]:
+        """What a new run must hold, beside its configuration, to meet the single equalities."""
+        return {
+            each.name: each.values[0]
+            for each in self._conditions
+            if each.sign == "=" and len(each.values) == 1
+            if not {*FIELDS, "loss"}.intersection(Roles().of(each.name))
+        }
 
     def keep(self, table: Runs, written: Mapping[str, Column]) -> Mask:
         """The rows to keep. A header stands for its column as written, and a role for the role."""

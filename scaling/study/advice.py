@@ -22,7 +22,7 @@ from scaling.model.words import describe_set_aside
 from scaling.runs.record import FIELDS as CONFIG_FIELDS
 from scaling.runs.record import Config, Run, Status
 from scaling.runs.table import SIZES, Runs, is_label
-from scaling.runs.where import Conditions, spelled
+from scaling.runs.where import Conditions, Where, spelled
 from scaling.services.base import Oracle, Truth
 from scaling.services.open import is_url, open_service
 from scaling.services.space import FLOPS_SPACE, FLOPS_TARGET
@@ -228,8 +228,9 @@ def suggest(
             raise InputError("No run fits within that budget.")
         return Suggestion((), "No further run fits within that budget.", table=table)
     known = f"The table has {len(table):,} finished runs{describe_set_aside(table)}. "
+    kept = Where(where).cells()  # Or the same --where would drop these runs once they are paid for.
     chosen = tuple(
-        config.values() | (_other_cells(offered, rows[config]) if rows else {})
+        kept | config.values() | (_other_cells(offered, rows[config]) if rows else {})
         for config in proposal.configs
     )
     reason = known * bool(len(both)) + proposal.reason

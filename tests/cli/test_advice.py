@@ -96,3 +96,17 @@ def test_one_mistyped_loss_is_left_out_and_mentioned(factor):
     assert answer.config.parameters == pytest.approx(clean.config.parameters, rel=0.1)
     assert answer.loss == pytest.approx(clean.loss, rel=0.005)
     assert any("too far off the law: 1" in note for note in answer.notes)
+
+
+def test_suggested_runs_meet_the_where_that_they_were_asked_under(cli):
+    sizes = [(n, n * ratio) for n in (2e7, 6e7, 2e8) for ratio in (8, 20, 60)]
+    save(
+        {"recipe": name, "params": n, "tokens": d, "lr": 0.002, "loss": gain * law(n, d)}
+        for name, gain in (("old", 1), ("new", 0.95))
+        for n, d in sizes
+    )
+    asked = "--where", "recipe=new", "--where", "lr=0.002", "--target", "1e21"
+    new = suggested(cli, "runs.csv", "--budget", "1e19", *asked)
+    save([row | {"loss": 0.95 * law(row["parameters"], row["tokens"])} for row in new], "next.csv")
+    answer = json.loads(cli("predict", "runs.csv", "next.csv", *asked, "--json").stdout)
+    assert new and answer["runs"] == len(sizes) + len(new)
