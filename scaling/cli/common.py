@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from scaling.errors import InputError
 from scaling.report.describe import format_table
 from scaling.units import parse_number, parse_quantity
 
@@ -16,14 +17,17 @@ Command = Callable[..., Any]
 
 def number(text: object) -> float:
     """The option type for amounts such as 2e18 or 70B."""
-    return parse_quantity(str(text))
+    try:
+        return parse_quantity(str(text))
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def signed(text: object) -> float:
     """The same for a number that may be zero or negative."""
     if (value := parse_number(str(text))) is None:
         raise click.BadParameter(f"{text!r} is not a number.")
-    return parse_quantity(str(text)) if value > 0 else value
+    return number(text) if value > 0 else value
 
 
 def _value(text: str) -> float | str:
