@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,7 +33,6 @@ from scaling.model.method import RESAMPLES, USUAL, Method
 from scaling.model.model import Band, Model
 from scaling.model.optimiser import Optimum
 from scaling.model.question import SUPPLY, Question
-from scaling.model.score import ScoreFit, fit_score
 from scaling.model.threads import one_thread
 from scaling.model.tuning import SettingLaw, fit_setting_laws
 from scaling.plugins import Shown
@@ -41,6 +40,9 @@ from scaling.runs.table import SIZES, Array, Runs
 from scaling.runs.where import Conditions
 from scaling.space import Space
 from scaling.space.infer import table_space, with_table
+
+if TYPE_CHECKING:
+    from scaling.model.score import ScoreFit
 
 
 @dataclass(frozen=True, eq=False)
@@ -383,7 +385,11 @@ def fit(
         space = table_space(table, shaped=True, settings=table.extra)
     asked = Question(**question).about(table, space.dimensions if space else ())
     with explaining(table):
-        scored = None if score is None else fit_score(table, score)
+        scored = None
+        if score is not None:
+            from scaling.model.score import fit_score
+
+            scored = fit_score(table, score)
         if score and score in table.extra and score not in method.words:  # It is no input.
             table = table.with_columns(**{score: None})
         result = Fit(table, method, asked, space and with_table(space, table), test, score=scored)

@@ -9,7 +9,6 @@ from typing import Any, Literal, get_args
 
 from scaling.errors import InputError
 from scaling.model.columns import own_name
-from scaling.model.runtime import Timed
 from scaling.runs.table import SIZES, Runs
 from scaling.space import Cost, Space
 from scaling.units import format_count, format_flops, format_setting
@@ -86,6 +85,8 @@ class Question:
         seconds = HOUR / (self.price or 1.0)
         if self.throughput:
             return Cost(self.inference_tokens, self.throughput * seconds)
+        from scaling.model.runtime import Timed
+
         return Timed.of_table(table, space, self.inference_tokens, seconds)
 
     def format(self, amount: float) -> str:

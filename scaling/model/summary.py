@@ -136,7 +136,9 @@ def optimum_json(best: Optimum) -> dict[str, Any]:
 
 def _strict(values: dict[str, Any]) -> dict[str, Any]:
     def finite(value: Any) -> bool:
-        return not isinstance(value, float | tuple) or bool(np.isfinite(value).all())
+        if isinstance(value, tuple):
+            return all(map(finite, value))
+        return not isinstance(value, float) or math.isfinite(value)
 
     return {name: value if finite(value) else None for name, value in values.items()}
 
