@@ -314,8 +314,9 @@ def _habits(table: Runs, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _top(table: Runs, flops: float) -> Runs:
+    """The run from which priors are measured: the third best, so that no lone run moves them."""
     if len(table):
-        return table.take(table.loss.argmin(axis=0, keepdims=True))
+        return table.take(np.argsort(table.loss, kind="stable")[[min(2, len(table) // 5)]])
     size = usual_size(flops)
     return Runs.of({"parameters": size, "tokens": tokens_for(flops, size), "loss": TYPICAL_LOSS})
 

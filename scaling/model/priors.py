@@ -20,8 +20,9 @@ Guesses = Mapping[str, Sequence[float]]
 SHIPPED = Path(__file__).with_name("priors.json")
 OF_THE_LAW = ("trend", "patch", "size", "rough")
 """The misfits that a table made from a formula lacks."""
-FIRM = 0.25
-"""The spread of a log amplitude that the runs should barely move."""
+WARY, FIRM = 3.0, 0.25
+"""A plan expects this many times the usual misfit, with a spread that the runs barely move. On
+the tuning worlds that bought runs nearer the big one, and wasted less than 1 did."""
 QUIET = {"short.log_height": (-7.0, 1.0), "log_embedding_cost": (-7.0, 1.0)}
 QUIET |= {"log_embedding_worth": (-7.0, 1.0), "log_headroom": (0.5, 1.0)}
 """Long runs of large models, where only the law and the settings' bowls are left."""
@@ -54,7 +55,7 @@ class Priors:
         """Real tables' habits, and forms that a table may follow more exactly than those do.
 
         A plan that trusts a form never tests it. So `wary` members leave out the strictest forms,
-        and expect a real table's misfit however well the runs so far fit.
+        and expect a large misfit however well the runs so far fit.
         """
 
         def member(name: str, constants: Guesses, misfit: float = 1.0) -> Member:
@@ -62,7 +63,7 @@ class Priors:
             for part in amplitudes.keys() & OF_THE_LAW:
                 amplitudes[part] = amplitudes[part][0] + log(misfit), amplitudes[part][1]
             if wary:
-                amplitudes["trend"] = self.amplitudes["trend"][0], FIRM
+                amplitudes["trend"] = self.amplitudes["trend"][0] + log(WARY), FIRM
             odds = self.numbers.get(f"{name}_odds", 0.0)
             return Member(name, {**self.settings, **constants}, amplitudes, odds)
 
