@@ -1,95 +1,128 @@
-"""Forecasts of the largest runs of real tables, and of the optima of known surfaces."""
+"""Forecasts of the largest runs of real tables. Run `benchmarks.priors` first."""
 
-import itertools
+import math
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import astuple, replace
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
-from scaling.model.auto import Recipe
 
-from benchmarks import DATA
+from benchmarks import DATA, SIXTEEN
 from benchmarks.markdown import print_markdown
-from scaling import fit
+from benchmarks.priors import priors_from, with_short, without, write
+from scaling import fit, load_runs
 from scaling.errors import NotIdentifiedError
-from scaling.model.backtest import score, split
-from scaling.runs.load import load_runs
+from scaling.laws.isoflop import profiles
+from scaling.model.backtest import score
+from scaling.model.priors import read_priors
+from simulator.evaluation.rolling import mean_by_source, rolling_splits, source_of
 
-NINE = (
-    *("chinchilla_epoch", "llama3_isoflop", "farseer", "gadre_c4", "gadre_rpj"),
-    *("gemstones_cooldown", "steplaw_extended", "porian_rw_cosine", "porian_rw_tuned"),
-)
-OTHERS = ("marin_dclm", "steplaw_dense", "porian_rw_warmup", "porian_rw_headflops")
-OTHERS += ("porian_rw_kaplan",)
-RECIPES = list(itertools.product((0.5, 1, 1.5, 2), (10, 30), (0.4, 0.5), (0.28, 0.35), (0.5, 0.8)))
-SURFACES = {
-    "additive": lambda n, d: 1.7 + 406 / n**0.34 + 411 / d**0.28,
-    "Kaplan": lambda n, d: ((8.8e13 / n) ** 0.8 + 5.4e13 / d) ** 0.095,
-    "with a cross term": lambda n, d: 1.5 + 300 / n**0.32 + 900 / d**0.33 + 150 / (n * d) ** 0.15,
-}
+FEWEST_SIZES, NEAR = 5, math.log(4)
+"""A real profile needs this many sizes within this log ratio of its best, on both sides of it."""
 
 
-def table(name):
-    return load_runs(DATA / "tables" / f"{name}.csv")
+def backtests(law, reach, left_out):
+    tests = defaultdict(list)
+    for path in SIXTEEN:
+        with without(source_of(path.name) if left_out else None):
+            for small, large in rolling_splits(load_runs(path, {"split": ""}), reach):
+                with suppress(NotIdentifiedError):
+                    fitted = fit(small, law=law, checkpoints="all")
+                    tests[path.name].append(score(small, large, fitted.forecast(large)))
+    return tests
 
 
-def backtests(title, names, reach):
-    rows = {}
-    for name in names:
-        small, large = split(table(name), reach)
-        if len(small):
-            with suppress(NotIdentifiedError):
-                plain, auto = (
-                    score(small, large, fit(small, law=law).forecast(large))
-                    for law in ("chinchilla", "auto")
-                )
-                rows[name] = plain.error, *astuple(auto)[2:]
-    rows["**Mean**"] = np.mean(list(rows.values()), 0)
-    header = "Table", "Plain error", "`auto` error", "Coverage", "Half-width"
+def rolling():
+    cases = {
+        "`auto`": ("auto", False),
+        "`auto`, left out": ("auto", True),
+        "`chinchilla`": ("chinchilla", False),
+    }
+    found = {
+        (name, reach): backtests(law, reach, out)
+        for reach in (10, 100)
+        for name, (law, out) in cases.items()
+    }
+    rows = [
+        [
+            name,
+            f"{reach}×",
+            sum(map(len, tests.values())),
+            *(f"{v:.2%}" for v in mean_by_source(tests).values()),
+        ]
+        for (name, reach), tests in found.items()
+    ]
+    measures = "Error", "Coverage", "Half-width"
     print_markdown(
-        title, header, [[name, *(f"{v:.2%}" for v in row)] for name, row in rows.items()]
+        "Rolling backtests",
+        ("Law", "Reach", "Splits", *measures),
+        [list(map(str, row)) for row in rows],
     )
+    tests = found["`auto`, left out", 10]
+    rows = [
+        [
+            source,
+            *(
+                f"{v:.1%}"
+                for v in mean_by_source(
+                    {n: t for n, t in tests.items() if source_of(n) == source}
+                ).values()
+            ),
+        ]
+        for source in dict.fromkeys(map(source_of, tests))
+    ]
+    print_markdown("Each source, left out", ("Source", *measures), rows)
 
 
-def leave_one_out():
-    errors = np.empty((len(NINE), len(RECIPES)))
-    for row, name in zip(errors, NINE, strict=True):
-        small, large = split(table(name))
-        fitted = fit(small)
-        for column, recipe in enumerate(RECIPES):
-            law = replace(fitted, recipe=Recipe(*recipe)).estimate
-            row[column] = np.abs(
-                np.log(law.loss(large.parameters, large.tokens) / large.loss)
-            ).mean()
-    chosen = (errors.sum(0) - errors).argmin(1)
-    held_out = errors[np.arange(len(NINE)), chosen].mean()
-    print(f"Leaving one table out, among {len(RECIPES)} recipes: {held_out:.2%}.")
-    print(f"Median recipe: {np.median(errors.mean(0)):.2%}. Worst: {errors.mean(0).max():.2%}.\n")
+def parabola(profile):
+    """Log loss in log size, about the bottom of a real profile; None if it has no bottom."""
+    sizes, losses = np.log([profile.parameters, profile.loss])
+    near = abs(sizes - sizes[losses.argmin()]) < NEAR
+    if near.sum() < FEWEST_SIZES or not sizes.min() < sizes[losses.argmin()] < sizes.max():
+        return None
+    curve = np.polynomial.Polynomial.fit(sizes[near], losses[near], 2)
+    return curve if curve.coef[2] > 0 else None
 
 
-def known_optima(seeds=20, target=1e22):
-    flops = np.repeat(np.geomspace(1e18, 1e20, 5), 7)
-    sizes = np.sqrt(flops / 180) * np.tile(np.geomspace(1 / 6, 6, 7), 5)
-    tokens, fine, rows = flops / 6 / sizes, np.geomspace(1e8, 1e12, 4000), []
-    for (name, surface), noise in itertools.product(SURFACES.items(), (0.001, 0.01)):
-        truth, scores = surface(fine, target / 6 / fine), []
-        size, loss = fine[truth.argmin()], truth.min()
-        for seed in range(seeds):
-            losses = surface(sizes, tokens) * np.random.default_rng(seed).lognormal(0, noise, 35)
-            auto = fit({"parameters": sizes, "tokens": tokens, "loss": losses})
-            best, plain = auto.optimum(target), auto.others["chinchilla"].estimate
-            at = np.array([target])
-            ratios = plain.size(at)[0] / size, best.parameters / size
-            ratios += plain.best_loss(at)[0] / loss, best.loss / loss
-            held = (best.parameters_interval, size), (best.loss_interval, loss)
-            scores.append([*np.abs(np.log(ratios)), *(a <= v <= b for (a, b), v in held)])
-        rows.append([name, f"{noise:.1%}", *(f"{v:.1%}" for v in np.mean(scores, 0))])
-    header = "Surface", "Noise", "Size error, plain", "`auto`", "Loss error, plain", "`auto`"
-    print_markdown("Simulated optima at 100× reach", (*header, "Size held", "Loss held"), rows)
+def sizes():
+    """The waste of the size chosen from runs ten times smaller, on each table's top profile."""
+    rows = []
+    for path in SIXTEEN:
+        table = load_runs(path, {"split": ""})
+        if table.budget is None:
+            continue
+        curves = [
+            (level, c) for level, runs in profiles(table) if (c := parabola(runs)) is not None
+        ]
+        levels, bottoms = np.array([(level, c(c.deriv().roots()[0])) for level, c in curves[-4:]]).T
+        slope, (top, curve) = -np.polyfit(np.log(levels), bottoms, 1)[0], curves[-1]
+        small, row = table.take(table.flops <= 1.05 * top / 10), []
+        for law in "auto", "chinchilla":
+            with without(source_of(path.name)):
+                size = math.log(fit(small, law=law, checkpoints="all").optimum(top).parameters)
+            row.append(-math.expm1((bottoms[-1] - curve(size)) / slope))
+        rows.append((path.stem, *row))
+    rows.append(("**Mean**", *np.mean([row[1:] for row in rows], axis=0)))
+    cells = [[name, *(f"{v:.1%}" for v in row)] for name, *row in rows]
+    print_markdown("Waste on the top profile", ("Table", "`auto`, left out", "`chinchilla`"), cells)
+
+
+def replies():
+    """The priors on short runs come from this table, so also learn them from its small runs."""
+    path = DATA / "flops_api_runs.csv"
+    rows = [["As shipped", fit(path).backtest]]
+    with NamedTemporaryFile() as file:
+        write(with_short(read_priors(), top=1e16), Path(file.name))
+        with priors_from(file.name):
+            rows.append(["From the runs up to 1e16 FLOPs", fit(path).backtest])
+    cells = [
+        [name, f"{t.error:.1%}", f"{t.coverage:.0%}", f"{t.half_width:.1%}"] for name, t in rows
+    ]
+    print_markdown("The FLOPs API's replies", ("Priors", "Error", "Coverage", "Half-width"), cells)
 
 
 if __name__ == "__main__":
-    backtests("The nine tables", NINE, 10)
-    backtests("The nine tables at 100× reach", NINE, 100)
-    backtests("Other tables", OTHERS, 10)
-    known_optima()
-    leave_one_out()
+    rolling()
+    sizes()
+    replies()

@@ -6,11 +6,14 @@ width of the intervals, and the other benchmarks use them to leave a source out.
 
 import json
 import math
+import os
 import re
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import loky
@@ -177,6 +180,18 @@ def with_width(priors, left_out):
 def write(priors, path):
     text = json.dumps(asdict(priors), indent=1)
     path.write_text(re.sub(r"\[\s+(\S+)\s+(\S+)\s+\]", r"[\1 \2]", text) + "\n", "utf-8")
+
+
+@contextmanager
+def priors_from(path):
+    """Within this, every model takes its priors from a file, in new workers too."""
+    with patch.dict(os.environ, SCALING_PRIORS=str(Path(path).resolve())):
+        yield
+
+
+def without(source):
+    """The priors to which a source has given nothing."""
+    return priors_from(LEFT_OUT / f"{source}.json" if source in SOURCES else SHIPPED)
 
 
 class Only(Priors):
