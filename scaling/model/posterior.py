@@ -151,8 +151,8 @@ class Posterior:
                 seen[:, ~smooth] = pull**2 / trust @ noises.T
                 expected[:, ~smooth] = diagonal / trust @ noises.T
                 actual = noise / trust
-                error = np.maximum(actual**2 * (pull**2 - diagonal) + actual, 0)
-                trust = (TAIL + 1) / (TAIL + error / noise)
+                squares = np.maximum(actual**2 * (pull**2 - diagonal) + actual, 0)
+                trust = (TAIL + 1) / (TAIL + squares / noise)
                 seen, expected = (np.maximum(v, 0) * np.exp(2 * logs) for v in (seen, expected))
                 back, brake = (guess - logs) / leeway**2, 0.5 / leeway**2
                 ratio = (seen + brake + back.clip(0)) / (expected + brake + (-back).clip(0))

@@ -88,3 +88,10 @@ def test_intervals_cover_draws_from_the_prior():
         belief = fitted.at({"x": x[20:]})
         held += list(abs(belief.mean - y[20:]) < Z * np.sqrt(belief.variance + belief.noise))
     assert 0.86 < np.mean(held) < 0.94
+
+
+def test_a_run_with_a_large_known_error_counts_for_nothing():
+    x, y = draw(2)
+    error = np.append(np.zeros(29), 1e4)
+    fitted = Posterior(LINE, [member()], misfits, {"x": x}, y + error / 100, error=error)
+    np.testing.assert_allclose(fitted.mean({"x": NEW}), dense(x[:29], y[:29], NEW)[0], atol=1e-3)
