@@ -48,7 +48,8 @@ STORED = {
 def archive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("format_1")
     with tarfile.open(HERE / "format_1.tar.xz") as file:
-        file.extractall(folder, filter="data")
+        file.extraction_filter = lambda member, path: member  # `filter=` needs Python 3.11.4.
+        file.extractall(folder)
     return folder
 
 
