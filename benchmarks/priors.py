@@ -80,7 +80,7 @@ SHAPE = 1.0
 RIDGE = 6e-5
 """The score that a move of one deviation from a first guess must gain."""
 KEPT = 0.4
-ROUNDS, STEP = 3, 0.25
+ROUNDS, STEP = 5, 0.25
 SOURCES = sorted({source_of(path.name) for path in SIXTEEN})
 LEFT_OUT = Path("build/priors")
 
