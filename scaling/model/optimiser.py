@@ -25,6 +25,8 @@ Wishes = Mapping[str, Array]
 
 MOVES = np.array([-1, -2 / 3, -1 / 3, 1 / 3, 2 / 3, 1])
 """Along one coordinate, in units of the search's radius."""
+SCAN = np.delete(np.arange(-9, 10), 9) / 3
+"""The first moves in size go further, as a profile may have two dips, such as at one epoch."""
 SIZE_RADIUS, SHRINK, MOST_STEPS = 1.8, 3.0, 40
 CLOUDS = (300, 1.4), (150, 0.8), (100, 0.4), (60, 0.15)
 """How many wishes are scattered about the best so far, and how widely."""
@@ -151,8 +153,9 @@ class Optimiser:
         ends = np.log(self.space.size_range if sizes is None else [sizes, sizes])
         centre[0] = np.log(self._usual_sizes(amounts)).clip(*ends)
         best, lowest, radius = centre.copy(), np.full(len(amounts), np.inf), np.ones(len(amounts))
-        for _ in range(MOST_STEPS):
-            lines = [(centre[0] + SIZE_RADIUS * radius * MOVES[:, None]).clip(*ends)]
+        for step in range(MOST_STEPS):
+            moves = MOVES if step else SCAN
+            lines = [(centre[0] + SIZE_RADIUS * radius * moves[:, None]).clip(*ends)]
             lines += [
                 _line(axis, at, radius) for axis, at in zip(axes.values(), centre[1:], strict=True)
             ]
@@ -171,7 +174,8 @@ class Optimiser:
                 centre[row] = np.where(
                     own.min(0) < values[0], line[own.argmin(0), each], centre[row]
                 )
-            walking = better & (np.abs(centre[0] - tried[0, 0]) > 0.9 * SIZE_RADIUS * radius)
+            moved = np.abs(centre[0] - tried[0, 0]) / (SIZE_RADIUS * radius)
+            walking = better & (moved > 0.9 * moves[-1])
             radius = np.where(walking, radius, radius / SHRINK)
             if SIZE_RADIUS * radius.max() < tolerance:
                 break

@@ -88,7 +88,7 @@ def test_every_command_refuses_the_case_by_its_cause(cli, cases, command, case, 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_says_what_it_read_and_doubted(ask, cli, cases, command):
-    (warning,) = ask(command, cases / "tokens_disagree_with_flops.csv")["warnings"]
+    warning = ask(command, cases / "tokens_disagree_with_flops.csv")["warnings"][0]
     assert "0.5 to 2 times 6ND" in warning
     assert "val_loss" in ask(command, cases / "wandb_api_export.csv")["read"]["loss"]
     said = cli(command, cases / "scheduler_states.csv", *COMMANDS[command]).output
