@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks.markdown import print_markdown
 
 ROOT = Path(__file__).resolve().parents[1]
-REPEAT_UNDER = 1.0
+REPEAT_UNDER = 0.6
 """A job is run again until it has had this many seconds, and its best time counts."""
 WATCH = """
 import os, sys, time
