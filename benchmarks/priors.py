@@ -29,7 +29,7 @@ from scaling.model.model import Model
 from scaling.model.priors import QUIET, SHIPPED, Priors
 from scaling.services.space import FLOPS_SPACE
 from scaling.space import infer_space
-from scaling.units import LEVEL, Z
+from scaling.units import Z
 from simulator.evaluation.rolling import rolling_splits, source_of
 
 log = math.log
@@ -80,6 +80,9 @@ SHAPE = 1.0
 RIDGE = 6e-5
 """The score that a move of one deviation from a first guess must gain."""
 KEPT = 0.4
+"""The share of a constant's first spread that stays, whatever one source says of it."""
+COVERED = 0.92
+"""A little over 90%, since the model's form was chosen with even the sources left out in view."""
 ROUNDS, STEP = 5, 0.25
 SOURCES = sorted({source_of(path.name) for path in SIXTEEN})
 LEFT_OUT = Path("build/priors")
@@ -166,14 +169,14 @@ def learn(sources):
 
 
 def with_width(priors, left_out):
-    """Intervals as wide as holds LEVEL of the runs of each source that its priors never saw."""
+    """Intervals as wide as holds COVERED of the runs of each source that its priors never saw."""
     scores, weights = [], []
     for source, own in left_out.items():
         splits = [split for split in splits_of(source) if split[2] == min(REACHES)]
         miss, log_deviation = errors(own, splits)
         scores += list(abs(miss) / np.exp(log_deviation))
         weights += list(row_weights(splits))
-    width = np.quantile(scores, LEVEL, weights=weights, method="inverted_cdf") / Z
+    width = np.quantile(scores, COVERED, weights=weights, method="inverted_cdf") / Z
     return replace(priors, numbers=priors.numbers | {"log_width": round(log(width), 3)})
 
 
