@@ -3,9 +3,10 @@
 Most changes of recipe are worth a constant factor of size or of tokens. Some also move the loss,
 its slopes or the best settings. One spread scales them all, so a label whose choices lie 30%
 apart is allowed other slopes too, while one whose choices lie 1% apart shares the law's shape.
+Each best setting has a spread of its own: optimisers of like loss may want rates 20 times apart.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,18 +26,19 @@ BEST = 0.25
 LOG_SPREAD = 1.0
 
 
-def effect(c: Constants, labels: Labels, part: str) -> Any:
+def effect(c: Constants, labels: Labels, part: str, x: Callable[[str], Any] = Expression) -> Any:
     """What a run's labels add to one part of the law: of WORTH or SHAPE, or a setting's best."""
     total: Any = 0.0
     for name, count in labels:
         own = sum(
             c(constant(name, choice, part), 0.0, (WORTH | SHAPE).get(part, BEST))
-            * Expression(coordinate(name, choice))
+            * x(coordinate(name, choice))
             for choice in range(count)
         )
-        spread = c(f"{name}.log_spread", 0.0, LOG_SPREAD)
+        of = name if part in WORTH | SHAPE else f"{name}.{part}"
+        spread = c(f"{of}.log_spread", 0.0, LOG_SPREAD)
         # Corpora that differ twenty times as much as a tweak do not differ so in their slopes.
-        total = total + own * np.exp(spread if part in (*WORTH, "offset") else spread / 2)
+        total = total + own * np.exp(spread / 2 if part.endswith("slope") else spread)
     return total
 
 

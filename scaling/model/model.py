@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scaling.laws.fitter import LawFit
 from scaling.laws.terms import best_size, compose, coordinate, textbook
 from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usual_size
-from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels
+from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels, worth
 from scaling.model.own import Own
 from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
 from scaling.model.priors import Priors, read_priors
@@ -84,7 +84,7 @@ class Model:
         self._largest, self._alike = math.inf, as_the_best(law.priors, inputs, top)
         misfits = self._misfits(self._place(table.take(slice(0))))
         members = priors.members(inputs, [misfit.name for misfit in misfits], wary)
-        members = with_labels(widened(members, inputs), inputs.layout.labels)
+        members = with_labels(widened(members, inputs), inputs.layout.labels, wary)
 
         # A first fit without misfit finds the wild runs, and tells how remote each run is.
         rows = _thin(inputs, table, y)
@@ -262,15 +262,16 @@ class Model:
             Misfit("size", trend, [scales[0] / 0.25]),
             Misfit("drift", reach, []),
         ]
+        guide = dict(zip(self._composed.law.priors, self._guide[0], strict=True))
         if len(scales) == 2 and not self._own:  # The best size drifts too.
-            guide = dict(zip(self._composed.law.priors, self._guide[0], strict=True))
             found.append(Misfit("tilt", reach * (scales[0] - best_size(guide, scale)), []))
         for name, best in self._composed.bests.items():
             miss = x[coordinate(name)] - best(self._guide, x)[0]
             found.append(Misfit(coordinate(name), tuning * miss, [*far, miss]))
-        if self.inputs.layout.labels:
+        if labels := self.inputs.layout.labels:
             parting = (self._composed.law(self._guide, x)[0] - level) * reach
-            found += label_misfits(self.inputs, x, tuning, far, parting)
+            moved = worth(labels, guide, x) / along
+            found += label_misfits(self.inputs, x, tuning, far, parting, moved)
         found += further_misfits(self.inputs, x, trend, far)
         if "ceiling" in x:
             found.append(Misfit("level", patch, [level / 0.2]))

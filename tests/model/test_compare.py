@@ -127,6 +127,13 @@ def test_each_recipe_is_taken_at_its_own_best_rate(tried):
 
     found = only(*swept("adam", base, 1e-3, (0.5, 1, 2, 4)), *swept("muon", gain(1.5), 2e-2, tried))
     assert found.multiplier == pytest.approx(1.5, rel=0.12)
+    assert found.multiplier_interval[0] < 1.5 < found.multiplier_interval[1]
+
+
+def test_a_loss_that_no_compute_reaches_is_not_ruled_out():
+    """Without a floor, a constant share of the loss is exactly a multiplier, so it may be one."""
+    found = only(runs("a", base), runs("b", lambda n, d: 0.45 * base(n, d)))
+    assert 100 < found.multiplier_interval[0] < found.multiplier_interval[1] == math.inf
 
 
 def test_a_column_that_marks_the_recipe_is_not_also_an_input():
@@ -173,7 +180,7 @@ def test_refusals(change, options, error, words):
 
 
 def test_the_command(cli):
-    far = runs("_far $x$", lambda n, d: 0.45 * base(n, d))
+    far = runs("_far $x$", lambda n, d: base(n, d) - 1.4)
     path = save(joined(runs("a", base), runs("b", gain(1.3)), far))
     text = cli("compare", path, "--by", "arm", "--at", "1e20", "--out", "out").stdout
     assert "'b' is better than 'a'" in text
