@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from scaling.laws.fitter import LawFit
-from scaling.laws.terms import best_size, compose, coordinate, textbook
+from scaling.laws.terms import TYPICAL_SLOPE, best_size, compose, coordinate, textbook
 from scaling.model.inputs import USUAL_STEPS, Inputs, setting, table_terms, usual_size
 from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels, worth
 from scaling.model.own import Own
@@ -254,15 +254,17 @@ class Model:
         )
         far = [scale / along, (scales[-1] - scales[0]) / along]
         reach = np.maximum(scale - self._largest, 0)
+        guide = dict(zip(self._composed.law.priors, self._guide[0], strict=True))
+        # A steep curve has further to drift. Other inputs' slopes are on no common scale.
+        steep = max(math.exp(guide["log_slope"]) / TYPICAL_SLOPE, 1) if self.inputs.sized else 1
         found = [
             Misfit("noise", np.ones(len(level))),
             Misfit("rough", rough),
             Misfit("trend", trend, [scale / along, (scales[-1] - scales[0]) / across]),
             Misfit("patch", patch, [each / near for each in scales]),
             Misfit("size", trend, [scales[0] / 0.25]),
-            Misfit("drift", reach, []),
+            Misfit("drift", steep * reach, []),
         ]
-        guide = dict(zip(self._composed.law.priors, self._guide[0], strict=True))
         if len(scales) == 2 and not self._own:  # The best size drifts too.
             found.append(Misfit("tilt", reach * (scales[0] - best_size(guide, scale)), []))
         for name, best in self._composed.bests.items():
@@ -315,9 +317,10 @@ def _habits(table: Runs, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _top(table: Runs, flops: float) -> Runs:
-    """The run from which priors are measured: the third best, so that no lone run moves them."""
+    """The run from which priors are measured. Of a ladder, no lone large run should move it."""
     if len(table):
-        return table.take(np.argsort(table.loss, kind="stable")[[min(2, len(table) // 5)]])
+        rank = min(2, len(table) // 5) if (table.parameters * table.tokens > 0).all() else 0
+        return table.take(np.argsort(table.loss, kind="stable")[[rank]])
     size = usual_size(flops)
     return Runs.of({"parameters": size, "tokens": tokens_for(flops, size), "loss": TYPICAL_LOSS})
 

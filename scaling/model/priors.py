@@ -67,7 +67,7 @@ class Priors:
             odds = self.numbers.get(f"{name}_odds", 0.0)
             return Member(name, {**self.settings, **constants}, amplitudes, odds)
 
-        found = [member("real", {**QUIET, **self.real}), member("coupled", {}, 1 / 8)]
+        found = [member("real", {**QUIET, **self.real}), member("coupled", {}, 1 / 2)]
         if not wary:
             found.append(member("additive", QUIET | ADDITIVE, 1 / 40))
             found.append(member("floorless", FLOORLESS, 1 / 3))

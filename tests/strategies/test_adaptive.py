@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import scaling
 from scaling import FunctionTrainer, Space, State, Status, Study, load_strategy, open_service
 from scaling.errors import NotIdentifiedError
 from scaling.runs.record import Run
@@ -12,7 +13,7 @@ from scaling.strategies.adaptive import Adaptive
 from scaling.strategies.adaptive.hazards import Memory
 from scaling.strategies.costs import learn_costs
 from scaling.strategies.timing import timing_round
-from simulator import evaluate
+from simulator import evaluate, load_world
 
 
 def play(service, **settings):
@@ -177,3 +178,11 @@ def test_a_setting_that_no_run_varied_stays_as_it_was():
         study.run(load_strategy("examples.ladder:Ladder"))
         config = Adaptive().recommend(study.state()).config
     assert (config.learning_rate, config.batch_size) == (6e-4, 128)
+
+
+def test_a_space_of_two_sizes_gets_an_answer_and_a_report(tmp_path):
+    space = Space(widths=(512, 1024), layers=(12,), heads=(8,), learning_rates=(1e-5, 1e-1))
+    world = load_world(E=1.8, A=480, B=2100, alpha=0.35, beta=0.37, space=space)
+    result = scaling.run(world, study=tmp_path)
+    assert result.to_json()["recommendation"]["d_model"] == result.truth.best.d_model
+    assert (scaling.write_report(result) / "report.pdf").is_file()

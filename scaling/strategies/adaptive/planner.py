@@ -60,7 +60,8 @@ class Adaptive:
 
     def recommend(self, state: State) -> Recommendation:
         require_completed(state)
-        if not state.fit:
+        # A finished sweep of our own gets its answer, even where the space has only a few sizes.
+        if not state.fit and (self.schedule(state) or len(main_rounds(state)) < HOPELESS_ROUNDS):
             require_surface(cells(state.table)[0])
         decision, space = Decision.of(state, final=True), state.space
         model, costs = state.fit.surface if state.fit else decision.model, decision.costs
