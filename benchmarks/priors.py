@@ -81,8 +81,9 @@ RIDGE = 6e-5
 """The score that a move of one deviation from a first guess must gain."""
 KEPT = 0.4
 """The share of a constant's first spread that stays, whatever one source says of it."""
-COVERED = 0.92
-"""A little over 90%, since the model's form was chosen with even the sources left out in view."""
+COVERED = np.linspace(0.91, 0.96, 11)
+"""A little over 90%, since the model's form was chosen with even the sources left out in view.
+With so few splits one quantile jumps about, so these are averaged."""
 ROUNDS, STEP = 5, 0.25
 SOURCES = sorted({source_of(path.name) for path in SIXTEEN})
 LEFT_OUT = Path("build/priors")
@@ -176,7 +177,7 @@ def with_width(priors, left_out):
         miss, log_deviation = errors(own, splits)
         scores += list(abs(miss) / np.exp(log_deviation))
         weights += list(row_weights(splits))
-    width = np.quantile(scores, COVERED, weights=weights, method="inverted_cdf") / Z
+    width = np.quantile(scores, COVERED, weights=weights, method="inverted_cdf").mean() / Z
     return replace(priors, numbers=priors.numbers | {"log_width": round(log(width), 3)})
 
 

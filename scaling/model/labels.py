@@ -18,7 +18,7 @@ from scaling.runs.table import Array, Runs
 
 NONE, OWN_MISFIT = (log(1e-4), 0.0), (log(0.001), 1.0)
 """The log amplitude of a choice's own misfit, where choices differ simply, and otherwise."""
-PARTING = (log(0.07), 0.0)
+PARTING = (log(0.1), 0.0)
 """Beyond the runs, a gap between choices drifts by this share of itself for each factor of e in
 compute. It was set to hold the gaps between the corpora of Brandfonbrener et al."""
 SIMPLE = {"multiplier": (WORTH, 0.8, NONE), "offset": (("offset",), -0.3, PARTING)}

@@ -17,7 +17,7 @@ from scaling.model.labels import as_the_best, kinds, label_misfits, with_labels,
 from scaling.model.own import Own
 from scaling.model.posterior import Belief, Columns, Misfit, Posterior, robust_fit
 from scaling.model.priors import Priors, read_priors
-from scaling.model.unusual import further_misfits, growth, sampling, widened
+from scaling.model.unusual import NUMBERS, further_misfits, growth, sampling, widened
 from scaling.runs.table import Array, Mask, Runs
 from scaling.space import Dimension, Space
 from scaling.units import Z, tokens_for
@@ -75,7 +75,10 @@ class Model:
         table = _plausible(table)
         top, self._width = _top(table, flops), math.exp(priors.numbers["log_width"])
         self.inputs = inputs = Inputs.of(table, space, settings, top, named)
-        self.axes = inputs.axes
+        self.axes, self._numbers = (
+            inputs.axes,
+            {**priors.numbers, **({} if inputs.usual else NUMBERS)},
+        )
         self._as_it_was = _habits(table, [*space.dimensions, "aspect"])
         self._own = Own.of(own, inputs) if own else None
         self._composed = compose(inputs.layout, self._own and self._own.law)
@@ -115,7 +118,7 @@ class Model:
             y[rows],
             start=first.theta,
             error=self._error(y[rows]),
-            temper=math.exp(priors.numbers["log_temper"]),
+            temper=math.exp(self._numbers["log_temper"]),
         )
 
     @classmethod
@@ -243,7 +246,7 @@ class Model:
         return np.asarray(sum(self.inputs.along(x)))
 
     def _misfits(self, x: Columns) -> list[Misfit]:
-        number, scales = self.priors.numbers, self.inputs.along(x)
+        number, scales = self._numbers, self.inputs.along(x)
         level, scale = self._composed.law(self._guide[:, self._alike], x)[0], self._scale(x)
         rough, trend, patch, tuning = (
             np.exp(number[f"{name}_growth"] * growth(self.inputs) * level.clip(*REMOTE))

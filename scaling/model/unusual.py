@@ -42,6 +42,9 @@ AMPLITUDES = {
 WAVY = {"joint": (0.0, 0.7), "local": (0.0, 0.7), "scatter": (-2.0, 1.0)}
 """A curve with humps, of which a falling law explains little."""
 OF_THE_FORM = (*OF_THE_LAW, "joint", "even", "local")
+NUMBERS = {"rough_growth": 5.4, "trend_growth": 4.9, "patch_growth": 6.9, "log_temper": 0.4}
+NUMBERS |= {"log_compute_length": 1.8, "log_ratio_length": 0.8, "log_patch_length": 0.85}
+"""In place of those that tables of parameters and tokens teach, which suit no others."""
 DENSE = 200
 """A sweep of more runs than this shows how its settings act together."""
 USUAL_SPREAD = 0.1

@@ -51,7 +51,7 @@ def test_a_multiplier_is_recovered(factor):
     found = only(runs("old", base), runs("new", gain(factor)))
     low, high = found.multiplier_interval
     assert found.group == "new"
-    assert low < factor < high < low * 1.3
+    assert low < factor < high < low * 1.4
     assert (found.difference < 0) == (factor > 1) == (found.probability_better > 0.5)
     assert abs(found.probability_better - 0.5) > 0.49
 

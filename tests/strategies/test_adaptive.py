@@ -57,7 +57,10 @@ def test_the_answer_is_buildable_and_says_where_it_is_at_an_edge(finished):
     FLOPS_SPACE.check(replace(answer.config, flops=1e18))
     assert answer.config.d_model % answer.config.num_heads == 0
     assert answer.loss_interval[0] < answer.loss < answer.loss_interval[1]
-    assert any("learning rate (highest)" in note for note in answer.notes)
+    edges = {"width (highest)": answer.config.d_model == 1024}
+    edges["learning rate (highest)"] = answer.config.learning_rate == 1e-3
+    assert "batch size (lowest)" in answer.notes[-1]
+    assert {words: words in answer.notes[-1] for words in edges} == edges
 
 
 def test_an_optimum_beyond_the_ranges_is_reported_with_its_size(finished):
