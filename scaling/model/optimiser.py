@@ -136,6 +136,21 @@ class Optimiser:
             runs = runs.with_columns(**{n: settings[n] for n in PROPORTIONS if n in settings})
         return self._filled(runs, amount, self.final)
 
+    def profile(self, sizes: Array, amount: float) -> Array:
+        """The log loss of tuned runs of these sizes. A listed setting tries its neighbours too."""
+        axes = self.surface.axes
+        listed = [name for name, axis in axes.items() if isinstance(axis.allowed, Choices)]
+        moves = [
+            (name, at)
+            for name in listed
+            for at in _line(axes[name], np.zeros(1), np.zeros(1))[[0, -1], 0]
+        ]
+        wishes = {SIZE: np.tile(np.log(sizes), 1 + len(moves))}
+        for name in listed:
+            wishes[name] = np.repeat([0.0, *(at * (name == n) for n, at in moves)], len(sizes))
+        found = self.surface.log_loss(self.runs(wishes, amount))
+        return np.asarray(found.reshape(-1, len(sizes)).min(0))
+
     def objective(self, runs: Runs) -> Array:
         return self.surface.log_loss(runs) + (self.penalty(runs) if self.penalty else 0)
 

@@ -11,7 +11,7 @@ from scaling.laws.isoflop import profiles
 from scaling.laws.power import FloorLaw
 from scaling.model.estimates import ProfileSurface
 from scaling.model.fitting import Fit
-from scaling.model.optimiser import SIZE, Optimiser, Optimum
+from scaling.model.optimiser import Optimiser, Optimum
 from scaling.model.question import Question
 from scaling.report import plots
 from scaling.report.describe import in_words
@@ -34,8 +34,7 @@ def subject_of(fit: Fit, marks: Sequence[Mark], timed: Optimiser | None = None) 
     runs, horizon = fit.runs, marks[0].compute
 
     def profile(sizes: Array, amount: float) -> Array:
-        tuned = (timed or plain.free).runs({SIZE: np.log(sizes)}, amount)
-        return np.exp(fit.surface.log_loss(tuned))
+        return np.exp((timed or plain.free).profile(sizes, amount))
 
     if timed and runs.seconds is not None:
         return Subject(runs, runs.seconds, profile, timed.optima, horizon, "seconds", marks)

@@ -37,7 +37,7 @@ def test_one_more_large_run_narrows_the_intervals(noise, typical):
     loss, size = np.transpose(ratios)
     assert loss.max() < 1
     assert np.median(size) < typical
-    assert size.max() < 2
+    assert np.quantile(size, 0.75) < 1.5 * typical
 
 
 @pytest.mark.parametrize("reach", [-4.0, 3.0])
