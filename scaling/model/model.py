@@ -24,7 +24,7 @@ from scaling.units import Z, tokens_for
 
 DIVERGED, FAR_OFF = "diverged", "far off the law"
 MOST_ROWS = 200
-"""The regression is cubic in its rows, so a longer table is summed up in this many."""
+"""The regression is cubic in its rows, so a longer table is thinned to this many."""
 DRAWS = 600
 BLOCK = 1000
 """Rows forecast at a time, which stay in the processor's cache."""
@@ -71,14 +71,12 @@ class Model:
         wary: bool = False,
     ) -> None:
         self.space = space
-        self.priors = priors = priors or read_priors()
+        priors = priors or read_priors()
         table = _plausible(table)
         top, self._width = _top(table, flops), math.exp(priors.numbers["log_width"])
         self.inputs = inputs = Inputs.of(table, space, settings, top, named)
-        self.axes, self._numbers = (
-            inputs.axes,
-            {**priors.numbers, **({} if inputs.usual else NUMBERS)},
-        )
+        self.axes = inputs.axes
+        self._numbers = {**priors.numbers, **({} if inputs.usual else NUMBERS)}
         self._as_it_was = _habits(table, [*space.dimensions, "aspect"])
         self._own = Own.of(own, inputs) if own else None
         self._composed = compose(inputs.layout, self._own and self._own.law)
@@ -164,23 +162,22 @@ class Model:
 
         A label's offset is the index of its choice. What is not modelled stays as it was.
         """
-        x, found, posterior = self._place(runs), dict(self._as_it_was), self.posterior
+        x, found = self._place(runs), dict(self._as_it_was)
         found |= self.inputs.free.values(x)
         for name, axis in self.axes.items():
             offset = offsets.get(name, np.zeros(len(runs)))
             if len(axis.choices):
                 found[name] = axis.choices[offset.astype(int)]
                 continue
-            bottom = posterior.weights @ self._composed.bests[name](posterior.constants, x)
-            found[name] = axis.allowed.snap(axis.value(bottom.clip(*axis.ends) + offset))
+            bottom = self._bottom(x, name).clip(*axis.ends)
+            found[name] = axis.allowed.snap(axis.value(bottom + offset))
             x[coordinate(name)] = axis.place(found[name])
         return found
 
     def miss(self, runs: Runs, name: str) -> Array:
         """How far each run's setting lies above its bowl's bottom, along its axis."""
-        x, posterior = self._place(runs), self.posterior
-        bottom = posterior.weights @ self._composed.bests[name](posterior.constants, x)
-        return np.asarray(x[coordinate(name)] - bottom)
+        x = self._place(runs)
+        return x[coordinate(name)] - self._bottom(x, name)
 
     @property
     def constants(self) -> dict[str, float]:
@@ -208,6 +205,11 @@ class Model:
         """Whether a loss is so near an untrained model's that it says little."""
         known = self.inputs.vocab_size and len(self.runs)
         return log_loss > (self.inputs.ceiling + self.inputs.origin["loss"] if known else np.inf)
+
+    def _bottom(self, x: Columns, name: str) -> Array:
+        """Of a setting's bowl, averaged over the members."""
+        posterior = self.posterior
+        return np.asarray(posterior.weights @ self._composed.bests[name](posterior.constants, x))
 
     def _error(self, y: Array) -> Array:
         return np.maximum(y - self.inputs.ceiling, 0)

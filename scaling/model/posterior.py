@@ -191,8 +191,6 @@ class Posterior:
         weights = np.exp(evidence + odds - (evidence + odds).max())
         self.weights: Array = weights / weights.sum()
         self.constants, self.amplitudes = theta, np.exp(logs)
-        self.trust = trust
-        """Each member's weight on each run: near 1, or near 0 for an outlier."""
         self._white, root = linearised(whiten)
         self._whiten, self._spread, self._root = whiten, spread, root
         self._pull = -(misses[:, None] @ whiten.mT @ whiten)[:, 0]

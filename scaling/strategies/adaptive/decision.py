@@ -50,14 +50,10 @@ class Decision:
         elif final:
             varied = {name for name in settings if len(np.unique(setting(table, name))) > 1}
             settings = {name: allowed for name, allowed in settings.items() if name in varied}
-        first = (
-            costs.order(costs.usual_size(amount := FIRST_SHARE * state.budget), amount)
-            if not len(table)
-            else None
-        )
         if fit and fit.method.inputs:
             settings = {name: each for name, each in settings.items() if name in fit.method.inputs}
-        flops, own = first.flops if first else 1.0, fit.own if fit else None
+        amount, own = FIRST_SHARE * state.budget, fit.own if fit else None
+        flops = 1.0 if len(table) else costs.order(costs.usual_size(amount), amount).flops
         model = fitted or Model(table, space, settings, flops=flops, own=own, wary=not final)
         hazards = Hazards(model, state.runs, space)
         return cls(model, costs, hazards, state.target, tolerance=FINE if final else ROUGH)

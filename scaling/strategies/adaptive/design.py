@@ -72,7 +72,7 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
     taken = {run.config for run in state.runs}
     chosen: list[tuple[float, Config]] = []
     left = allowance
-    check = [first] if len(runs) > first and worth[first] and knowledge.is_open(topics) else []
+    check = len(runs) > first and worth[first] > 0 and knowledge.is_open(topics)
     while len(chosen) < MOST_RUNS:
         score = knowledge.gain()[: len(runs)] * worth * (cost <= left)
         # A check is the best guess, then the twin of it that settles most.
@@ -83,7 +83,7 @@ def design_round(state: State, decision: Decision, allowance: float) -> Design:
         if score[row] <= 0:
             if not start:
                 break
-            check = []
+            check = False
             continue
         worth[row] = 0
         config = decision.costs.limited(offered.config(row, space))
