@@ -61,6 +61,13 @@ class _Commands(click.Group):
             raise
         except (ScalingError, OSError) as error:
             raise click.ClickException(str(error)) from None
+        except Exception as error:
+            # Ctrl-C during an import may arrive wrapped, as when Python 3.11 makes a class.
+            cause: BaseException | None = error
+            while cause := cause and cause.__cause__:
+                if isinstance(cause, KeyboardInterrupt):
+                    raise click.Abort from None
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
